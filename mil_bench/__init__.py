@@ -1,0 +1,39 @@
+"""MIL Bench: multi-instance learning models compared in one harness.
+
+The public names load on first use, so that importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Batch": "layers.batch",
+    "BagSet": "layers.bagset",
+    "Dataset": "data.dataset",
+    "InputError": "errors",
+    "MILClassifier": "apply.estimator",
+    "MILModel": "model",
+    "Output": "model",
+    "Record": "store.record",
+    "TrainingFold": "model",
+    "check_model": "apply.checks",
+    "create_model": "registry",
+    "list_models": "registry",
+    "load_dataset": "data.loading",
+    "load_results": "store.folder",
+    "register": "registry",
+    "run": "runner.run",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mil_bench' has no attribute {name!r}")
+    return getattr(import_module(f"mil_bench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

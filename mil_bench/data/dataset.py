@@ -1,0 +1,100 @@
+"""A dataset: bags of instances, with their labels."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from mil_bench.text import digest
+
+SPARSE_ABOVE = 0.9  # the share of zeros above which data counts as sparse
+
+
+class Bags(Protocol):
+    """The feature matrices of a dataset. Must pickle, as it travels to the workers."""
+
+    sizes: np.ndarray  # instances in each bag
+    width: int
+    fingerprint: str  # a hash of the values, whatever form they were stored in
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """One bag, n×d in float32."""
+
+    def __iter__(self) -> Iterator[np.ndarray]: ...
+
+
+def bag_digest(bag: np.ndarray) -> str:
+    """A hash of one bag's shape and float32 values."""
+    values = np.ascontiguousarray(bag, dtype="<f4") + np.float32(0)  # adding 0 turns -0.0 into 0.0
+    return hashlib.sha256(repr(values.shape).encode() + values.tobytes()).hexdigest()
+
+
+class MemoryBags:
+    """Bags in memory, each compressed if it is sparse."""
+
+    def __init__(self, bags: Sequence[np.ndarray]) -> None:
+        arrays = [np.ascontiguousarray(bag, dtype=np.float32) for bag in bags]
+        self.sizes = np.array([len(bag) for bag in arrays])
+        self.width = int(arrays[0].shape[1])
+        self.fingerprint = digest([bag_digest(bag) for bag in arrays])
+        self._bags = [sparse.csr_array(bag) if (bag == 0).mean() > SPARSE_ABOVE else bag for bag in arrays]
+
+    def __len__(self) -> int:
+        return len(self._bags)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        bag = self._bags[index]
+        return bag if isinstance(bag, np.ndarray) else bag.toarray()
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
+
+    def compressed(self, index: int) -> sparse.csr_array:
+        """One bag in compressed rows, with no detour through a dense copy."""
+        bag = self._bags[index]
+        return sparse.csr_array(bag) if isinstance(bag, np.ndarray) else bag
+
+
+class Coordinates(Protocol):
+    def __getitem__(self, index: int) -> np.ndarray | None:
+        """The n×2 positions of one bag's instances, or None if it has none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    bags: Bags
+    labels: np.ndarray  # positions in `classes`; -1 for a bag without a label, which only `predict` accepts
+    classes: tuple[str, ...]  # of two, the second is the positive one
+    ids: tuple[str, ...]
+    groups: tuple[str, ...] | None = None  # such as patients: a group stays on one side of every split
+    instance_labels: Sequence[np.ndarray] | None = None  # only where they are real
+    coordinates: Coordinates | None = None
+    domain: str = "own"
+    notes: tuple[str, ...] = ()  # what the reader decided, printed before training
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that can change a stored result."""
+        return digest([self.bags.fingerprint, self.labels.tolist(), self.classes, self.ids, self.groups])
+
+    def describe(self) -> str:
+        counts = ", ".join(f"{name} {np.sum(self.labels == index)}" for index, name in enumerate(self.classes))
+        sizes = self.bags.sizes
+        parts = [
+            f"{len(self)} bags",
+            f"{len(self.classes)} classes ({counts})" if self.classes else "no labels",
+            f"{len(set(self.groups))} groups" if self.groups else "no groups",
+            f"{sizes.min():,} to {sizes.max():,} instances a bag",
+            f"{self.bags.width:,} features",
+        ]
+        return "\n  ".join([f"{self.name}: {', '.join(parts)}", *self.notes])

@@ -1,0 +1,1 @@
+"""Stored results: one JSON file a fold."""
