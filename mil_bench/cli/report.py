@@ -1,0 +1,53 @@
+"""`report`: tables, statistics, figures and a page from stored results."""
+
+import argparse
+from pathlib import Path
+
+from mil_bench.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--results",
+        nargs="+",
+        action="extend",
+        metavar="DIR",
+        help="folders of stored results (default: results/local)",
+    )
+    add("--reports", default="reports/local", metavar="DIR", help="where the report goes (default: %(default)s)")
+    add("--datasets", nargs="+", metavar="NAME", help="names or groups (default: all that are stored)")
+    add("--models", nargs="+", metavar="NAME", help="names, with any options, or groups (default: all that are stored)")
+    add("--metrics", nargs="+", default=["acc", "f1", "auc"], metavar="NAME", help="of acc, f1 and auc (default: all)")
+    add("--versus", metavar="MODEL", help="the model that tests compare with (default: GDF-MIL, else the best ranked)")
+    add("--protocol", choices=["fair", "paper"], help="only this protocol (default: a report for each)")
+    add("--timings", metavar="DIR", help="take time costs from these results, such as a short run on an idle machine")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from mil_bench.report import terminal_table, write_report
+    from mil_bench.report.selection import select
+    from mil_bench.store.folder import load_results
+
+    folders = args.results or ["results/local"]
+    records = [record for record in load_results(folders) if args.protocol in (None, record.protocol)]
+    if not records:
+        under, flag = (
+            (f" under the protocol {args.protocol}", f" --protocol {args.protocol}") if args.protocol else ("", "")
+        )
+        raise InputError(
+            f"There are no results{under} in {', '.join(folders)}. "
+            f"Make some with: python bench.py --datasets digits --models all{flag}"
+        )
+    records = select(records, args.datasets, args.models)
+    if not records:
+        raise InputError("None of these models has results on these datasets.")
+    timings = load_results(args.timings) if args.timings else None
+    if timings == []:
+        raise InputError(f"There are no results in {args.timings} to take timings from.")
+    metrics = [name for given in args.metrics for name in given.lower().split(",") if name]
+    pages = write_report(records, Path(args.reports), metrics=metrics, versus=args.versus, timings=timings)
+    print(terminal_table(records, metrics[0]), end="\n\n")
+    for page in pages:
+        print(f"Report: {page}")
+    return 0

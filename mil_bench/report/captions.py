@@ -1,0 +1,57 @@
+"""The sentences that tell a reader how the figures in a table came about."""
+
+from collections.abc import Iterable
+
+from mil_bench.report.cells import Comparison
+from mil_bench.report.collect import assignments, grouped
+
+SPREAD = "Mean ± sample standard deviation over folds."
+_EPOCH = {
+    "last": "the last epoch is reported",
+    "val": "the epoch was chosen on a validation split",
+    "test": "the epoch was chosen on the test fold, so scores are optimistic",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def listed(names: Iterable[str], most: int = 30) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def setting(comparison: Comparison, metric: str | None = None) -> str:
+    """The protocol, the folds, the choice of epoch and every departure from the defaults."""
+    cells = comparison.cells.values()
+    designs = sorted({(cell.folds, cell.repeats) for cell in cells})
+    folds = " or ".join(count(folds, "fold") + f" × {repeats} repeats" * (repeats > 1) for folds, repeats in designs)
+    selects = sorted({str(record.settings["select"]) for cell in cells for record in cell.records[:1]})
+    epoch = " or, as labelled, ".join(_EPOCH[select] for select in selects)
+    sentences = [f"Protocol {comparison.protocol}, {folds}; {epoch}.", *departures(comparison)]
+    if metric == "auc":
+        source = (
+            "predicted labels, so it equals balanced accuracy" if comparison.protocol == "paper" else "probabilities"
+        )
+        sentences.append(f"AUC is computed from {source}.")
+    return " ".join(sentences)
+
+
+def departures(comparison: Comparison) -> list[str]:
+    groups = grouped(comparison.rows, lambda row: assignments(row.overrides))
+    sentences = []
+    if changed := [text for text in groups if text]:
+        who = "All runs" if len(groups) == 1 else "Labelled rows"
+        sentences.append(f"{who} override the protocol's defaults: {'; '.join(changed)}.")
+    if any("epochs" in row.overrides for row in comparison.rows):
+        sentences.append("Runs with epochs set are shortened or lengthened, and do not stand for the full protocol.")
+    if any("max_instances" in row.overrides for row in comparison.rows):
+        sentences.append("Where max_instances is set, bags were subsampled to that many instances.")
+    return sentences
+
+
+def marks(comparison: Comparison) -> str:
+    models = [row.model for row in comparison.rows]
+    graph = " † Graph method." * any(model.graph for model in models)
+    return graph + " ‡ Transductive: it sees the test bags, without labels." * any(m.transductive for m in models)

@@ -1,0 +1,138 @@
+"""The rows, columns and cells that every table is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from mil_bench.errors import InputError, unknown
+from mil_bench.store.record import ModelInfo, Record
+
+METRICS = {"acc": "Accuracy", "f1": "Macro F1", "auc": "AUC"}
+
+
+def check_metrics(metrics: Sequence[str]) -> None:
+    if not metrics:
+        raise InputError(f"Name at least one metric: {', '.join(METRICS)}.")
+    for metric in metrics:
+        if metric not in METRICS:
+            raise unknown("metric", metric, METRICS, f"The metrics are {', '.join(METRICS)}.")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One model with one set of options and overrides. No two rows of a protocol have the same label."""
+
+    label: str
+    model: ModelInfo = field(compare=False)
+    overrides: dict[str, object] = field(compare=False)
+
+    @property
+    def marked(self) -> str:
+        return self.label + "†" * self.model.graph + "‡" * self.model.transductive
+
+
+@dataclass(frozen=True)
+class Column:
+    """One dataset with one content. No two columns of a protocol have the same label."""
+
+    label: str
+    name: str
+    fingerprint: str
+    domain: str
+    own_splits: bool
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The folds of one row on one column, in order of repeat and fold."""
+
+    records: tuple[Record, ...]
+    folds: int
+    repeats: int
+
+    @cached_property
+    def finished(self) -> list[Record]:
+        return [record for record in self.records if record.error is None]
+
+    @property
+    def expected(self) -> int:
+        return self.folds * self.repeats
+
+    @property
+    def whole(self) -> bool:
+        return len(self.finished) == self.expected
+
+    @property
+    def status(self) -> str:
+        """What stands in a table in place of the score of a cell that is not whole."""
+        if len(self.finished) < len(self.records):
+            return f"failed {len(self.records) - len(self.finished)}/{self.expected}"
+        return f"partial {len(self.finished)}/{self.expected}"
+
+    @property
+    def reason(self) -> str:
+        errors = dict.fromkeys(" ".join(record.error.split()) for record in self.records if record.error)
+        reason = "; ".join(errors) or f"{self.expected - len(self.finished)} of {self.expected} folds not yet run"
+        return reason if len(reason) <= 240 else reason[:237] + "..."
+
+    def scores(self, metric: str) -> np.ndarray:
+        """The score in each fold where it is defined. Empty unless the cell is whole."""
+        values = [record.scores.get(metric) for record in self.finished] if self.whole else []
+        return np.array([value for value in values if value is not None], dtype=float)
+
+    def first(self, repeats: int) -> "Cell":
+        return Cell(tuple(record for record in self.records if record.repeat < repeats), self.folds, repeats)
+
+
+def mean(values: np.ndarray) -> float:
+    """Rounded far below what is shown, so that the order of a sum cannot break a tie. NaN for no values."""
+    return round(float(values.mean()), 12) if len(values) else np.nan
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Rows by columns under one protocol."""
+
+    protocol: str
+    rows: list[Row]
+    columns: list[Column]
+    cells: dict[tuple[Row, Column], Cell]
+    notes: tuple[str, ...] = ()
+
+    def among(self, rows: list[Row], columns: list[Column] | None = None) -> "Comparison":
+        """These rows alone. In each column, every cell is cut to the repeats that all of them were asked to run."""
+        cells, kept, cut = {}, [], []
+        for column in self.columns if columns is None else columns:
+            present = {row: self.cells[row, column] for row in rows if (row, column) in self.cells}
+            if not present:
+                continue
+            shared = min(cell.repeats for cell in present.values())
+            cells.update({(row, column): cell.first(shared) for row, cell in present.items()})
+            kept.append(column)
+            if any(cell.repeats > shared for cell in present.values()):
+                cut.append(column.label)
+        note = f"On {', '.join(cut)}, some models have more repeats than others. Only the shared repeats are used."
+        rows = [row for row in rows if any((row, column) in cells for column in kept)]
+        return replace(self, rows=rows, columns=kept, cells=cells, notes=(note,) if cut else ())
+
+    def frame(self, values: dict[tuple[Row, Column], float]) -> pd.DataFrame:
+        """Values by row label and column label, with NaN in the gaps."""
+        grid = [[values.get((row, column), np.nan) for column in self.columns] for row in self.rows]
+        return pd.DataFrame(grid, [row.label for row in self.rows], [c.label for c in self.columns], dtype=float)
+
+    def means(self, metric: str) -> pd.DataFrame:
+        return self.frame({place: mean(cell.scores(metric)) for place, cell in self.cells.items()})
+
+    def row(self, label: str) -> Row:
+        return next(row for row in self.rows if row.label == label)
+
+    def domains(self, labels: pd.Index) -> dict[str, list[str]]:
+        """These column labels, by domain."""
+        found: dict[str, list[str]] = {}
+        for column in self.columns:
+            if column.label in labels:
+                found.setdefault(column.domain, []).append(column.label)
+        return found

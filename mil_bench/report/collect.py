@@ -1,0 +1,118 @@
+"""From stored records to labelled rows and columns."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from mil_bench.report.cells import Cell, Column, Comparison, Row
+from mil_bench.store.record import Record
+
+PROPOSED = "gdfmil"
+DOMAINS = ("news", "web", "image", "medicine")  # those of the catalogue, in the paper's order
+_SHOWN_ELSEWHERE = ("protocol", "repeats", "splits")  # as the folder, in the caption, and in the column
+
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def assignments(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sorted(values.items()))
+
+
+def by_protocol(records: Iterable[Record]) -> dict[str, list[Record]]:
+    return dict(sorted(grouped(records, lambda record: record.protocol).items()))
+
+
+def collect(records: Sequence[Record]) -> Comparison:
+    """Every row and column in the records of one protocol, with all their repeats."""
+    places = grouped(records, lambda record: (_row_identity(record), _column_identity(record)))
+    newest = {place: _newest(found) for place, found in sorted(places.items())}
+    rows = _rows({row: cell.records[0] for (row, _), cell in newest.items()})
+    columns = _columns({column: cell.records[0] for (_, column), cell in newest.items()})
+    cells = {(rows[row], columns[column]): cell for (row, column), cell in newest.items()}
+    notes = []
+    for identity, row in rows.items():
+        stored = {column: places[identity, name] for name, column in columns.items() if (identity, name) in places}
+        if replaced := [column.label for column, found in stored.items() if len({r.key for r in found}) > 1]:
+            notes.append(f"{row.label} has several stored versions on {', '.join(replaced)}. Only the newest is shown.")
+        if len({cells[row, column].records[0].model.revision for column in stored}) > 1:
+            notes.append(f"The row of {row.label} mixes revisions of the model. Run it again on all its datasets.")
+    return Comparison(records[0].protocol, list(rows.values()), list(columns.values()), cells, tuple(notes))
+
+
+def _overrides(record: Record) -> dict[str, Any]:
+    found = {name.replace("-", "_"): value for name, value in record.overrides.items() if name not in _SHOWN_ELSEWHERE}
+    if record.settings.get("max_instances"):
+        found["max_instances"] = record.settings["max_instances"]
+    return found
+
+
+def _row_identity(record: Record) -> tuple[str, str]:
+    return record.model.spec, json.dumps(_overrides(record), sort_keys=True)
+
+
+def _column_identity(record: Record) -> tuple[str, str, str]:
+    splits = str(record.settings.get("splits")) if record.settings.get("own_splits") else ""
+    return record.dataset.name, record.dataset.fingerprint, splits
+
+
+def _newest(records: list[Record]) -> Cell:
+    numbered = all(record.model.revision.isdecimal() for record in records)
+    key = max(records, key=lambda r: (int(r.model.revision) if numbered else 0, r.finished, r.key)).key
+    current = sorted((record for record in records if record.key == key), key=lambda r: (r.error is None, r.finished))
+    folds = {(record.repeat, record.fold): record for record in current}  # a finished fold hides a failure
+    repeats = max(record.repeats for record in current)
+    return Cell(tuple(folds[place] for place in sorted(folds)), int(current[0].settings["folds"]), repeats)
+
+
+def _row_order(record: Record) -> tuple[Any, ...]:
+    """Baselines without a graph, those with one, then GDF-MIL and its variants."""
+    model = record.model
+    values = sorted({**model.defaults, **model.options}.items())
+    options = [(name, value, "") if isinstance(value, int | float) else (name, 0, str(value)) for name, value in values]
+    family = (model.variant, model.name == PROPOSED, model.graph and not model.variant)
+    return *family, model.name, bool(model.options), options, len(_overrides(record)), _row_identity(record)
+
+
+def _rows(samples: dict[Key, Record]) -> dict[Key, Row]:
+    every = [_overrides(record) for record in samples.values()]
+    names = {(record.model.display_name, record.model.name) for record in samples.values()}
+    sharing = Counter(display for display, _ in names)
+    rows: dict[Key, Row] = {}
+    for identity, record in sorted(samples.items(), key=lambda item: _row_order(item[1])):
+        model, overrides = record.model, _overrides(record)
+        differing = {name: value for name, value in overrides.items() if any(o.get(name) != value for o in every)}
+        parts = [model.name * (sharing[model.display_name] > 1), assignments(model.options), assignments(differing)]
+        label = _label(model.display_name, parts, {row.label for row in rows.values()})
+        rows[identity] = Row(label, model, overrides)
+    return rows
+
+
+def _columns(samples: dict[tuple[str, str, str], Record]) -> dict[tuple[str, str, str], Column]:
+    def order(identity: tuple[str, str, str]) -> tuple[Any, ...]:
+        domain = samples[identity].dataset.domain
+        return DOMAINS.index(domain) if domain in DOMAINS else len(DOMAINS), domain, identity
+
+    columns: dict[tuple[str, str, str], Column] = {}
+    for identity in sorted(samples, key=order):
+        name, fingerprint, splits = identity
+        several = any(other[0] == name and other[1] != fingerprint for other in samples)
+        parts = [f"data {fingerprint[:6]}" * several, f"own splits {splits[:6]}" * bool(splits)]
+        label = _label(name, parts, {column.label for column in columns.values()})
+        columns[identity] = Column(label, name, fingerprint, samples[identity].dataset.domain, bool(splits))
+    return columns
+
+
+def _label(name: str, parts: list[str], taken: set[str]) -> str:
+    label = f"{name} ({', '.join(filter(None, parts))})" if any(parts) else name
+    while label in taken:
+        label += "'"
+    return label

@@ -1,0 +1,76 @@
+"""Tables of models by datasets."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from mil_bench.report import captions
+from mil_bench.report.cells import METRICS, Cell, Column, Comparison, Row, mean
+from mil_bench.report.collect import grouped
+from mil_bench.report.document import ABSENT, Entry, Table
+
+
+def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray]) -> Entry:
+    """Mean ± standard deviation of a whole cell. Any other is marked and gets no number."""
+    if cell is None:
+        return ABSENT
+    if not cell.whole:
+        return Entry(cell.status, remark=cell.reason)
+    found = values(cell)
+    if not len(found):
+        return Entry("n/a", remark="not defined in any fold")
+    spread = float(found.std(ddof=1)) if len(found) > 1 else None
+    text = f"{mean(found):.3f}" + ("" if spread is None else f" ± {spread:.3f}")
+    if len(found) < cell.expected:
+        remark = f"defined in {len(found)} of {cell.expected} folds"
+        return Entry(f"{text} ({len(found)})", mean(found), spread, remark=remark)
+    return Entry(text, mean(found), spread)
+
+
+def with_best(entries: list[Entry], lowest: bool = False) -> list[Entry]:
+    """Bold for the best of a column, and for all that show the same three decimals."""
+    shown = [None if each.value is None else round(each.value, 3) for each in entries]
+    defined = [value for value in shown if value is not None]
+    if len(defined) < 2:
+        return entries
+    best = min(defined) if lowest else max(defined)
+    return [replace(each, bold=value == best) for each, value in zip(entries, shown, strict=True)]
+
+
+def by_row(rows: list[Row], columns: list[list[Entry]]) -> list[list[Entry]]:
+    return [[Entry(row.marked), *entries] for row, *entries in zip(rows, *columns, strict=True)]
+
+
+def cell_table(
+    comparison: Comparison, name: str, title: str, caption: str, values: Callable[[Cell], np.ndarray], best: bool = True
+) -> Table:
+    def entries(column: Column) -> list[Entry]:
+        found = [entry(comparison.cells.get((row, column)), values) for row in comparison.rows]
+        return with_best(found) if best else found
+
+    rows = by_row(comparison.rows, [entries(column) for column in comparison.columns])
+    shown = [each for row in rows for each in row[1:]]
+    notes = [*comparison.notes, *problems(comparison)]
+    if ABSENT in shown:
+        notes.append("A dash marks a cell that was not run.")
+    if any("defined in" in each.remark for each in shown):
+        notes.append("Where a score is undefined in some folds, brackets give the number that remain; n/a: none do.")
+    header = ["Model", *(column.label for column in comparison.columns)]
+    return Table(name, title, caption + captions.marks(comparison), header, rows, notes)
+
+
+def score_table(comparison: Comparison, metric: str, name: str = "comparison", best: str = "in bold") -> Table:
+    title = METRICS[metric] if name == "comparison" else f"{name.capitalize()}: {METRICS[metric]}"
+    caption = f"{captions.setting(comparison, metric)} {captions.SPREAD} The best of a column is {best}, ties too."
+    return cell_table(comparison, f"{name}-{metric}", title, caption, lambda cell: cell.scores(metric))
+
+
+def problems(comparison: Comparison, most: int = 8) -> list[str]:
+    """Why each cell that is not whole has no score."""
+    broken = [(place, cell) for place, cell in comparison.cells.items() if not cell.whole]
+    notes = [
+        f"No score for {captions.listed((f'{row.label} on {column.label}' for (row, column), _ in found), 6)}: {reason}"
+        for reason, found in grouped(broken, lambda item: item[1].reason).items()
+    ]
+    return notes[:most] + [f"{len(notes) - most} more reasons are in the CSV tables."] * (len(notes) > most)

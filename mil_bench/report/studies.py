@@ -1,0 +1,51 @@
+"""Which rows belong to the main comparison, the ablation and the parameter grid."""
+
+from dataclasses import dataclass, replace
+
+from mil_bench.report.cells import Comparison, Row
+from mil_bench.report.collect import PROPOSED
+from mil_bench.store.record import ModelInfo
+
+GRID_MODELS = (PROPOSED, "gdfmil-m")
+GRID_OPTIONS = ("clusters", "neighbors")
+FEW = 3  # so many variants and grid settings can stay in the main comparison without swamping it
+
+
+@dataclass(frozen=True)
+class Studies:
+    main: Comparison
+    ablation: Comparison
+    grid: Comparison
+
+
+def on_grid(model: ModelInfo) -> bool:
+    return model.name in GRID_MODELS and set(model.options) <= set(GRID_OPTIONS)
+
+
+def divide(everything: Comparison, keep: Row | None = None) -> Studies:
+    """`keep` stays in the main comparison whatever it is."""
+    rows = everything.rows
+    settings = [row for row in rows if on_grid(row.model) and row.model.options]
+    variants = [row for row in rows if row.model.variant and row not in settings]
+    aside = [row for row in settings + variants if row != keep]
+    if len(aside) <= FEW or all(row.model.name == PROPOSED or row.model.variant for row in rows):
+        aside = []
+    main = everything.among([row for row in rows if row not in aside])
+    notes = everything.notes + main.notes
+    if aside:
+        notes += (f"{len(aside)} variants and settings of GDF-MIL are left out here, and have their own tables.",)
+    return Studies(
+        replace(main, notes=notes),
+        _study(everything, variants, (PROPOSED,)),
+        _study(everything, settings, tuple(row.model.name for row in settings)),
+    )
+
+
+def _study(everything: Comparison, members: list[Row], bases: tuple[str, ...]) -> Comparison:
+    """The members on their datasets, beside the plain models that they depart from."""
+    overrides = [row.overrides for row in members]
+    rows = [
+        row for row in everything.rows if row in members or (row.model.spec in bases and row.overrides in overrides)
+    ]
+    columns = [column for column in everything.columns if any((row, column) in everything.cells for row in members)]
+    return everything.among(rows, columns)

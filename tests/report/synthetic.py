@@ -1,0 +1,119 @@
+"""Made-up records, with scores that follow from their labels and probabilities."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from mil_bench.report import published
+from mil_bench.store.record import DatasetInfo, ModelInfo, Record
+from mil_bench.text import digest, plain_name
+
+PLAIN = "MeanMIL MaxMIL ABMIL GAMIL CLAM-SB CLAM-MB DSMIL TransMIL DTFD-MIL ACMIL FRMIL DGR-MIL CAMIL"
+GRAPH = "BagGraph DKMIL MIL-GNN RGMIL TAD-Graph WiKG GDF-MIL"
+CLASSICAL = "MInD MILES StatsForest"
+NAMES = {plain_name(name): name for name in f"{PLAIN} {GRAPH} {CLASSICAL}".split()}
+VARIANTS = {
+    "gdfmil-m": "GDF-MIL BFEP-M",
+    "gdfmil-nobfep": "GDF-MIL w/o BFEP",
+    "gdfmil-nogfep": "GDF-MIL w/o GFEP",
+    "gdfmil-noabmm": "GDF-MIL w/o ABMM-A",
+    "gdfmil-noabmm-m": "GDF-MIL w/o ABMM-M",
+}
+STUDY = ["news.aa", "news.cwx", "news.mf", "news.rsb"]
+DOMAINS = {"news": "news", "web": "web", "musk": "medicine", "fox": "image", "tiger": "image", "elephant": "image"}
+BAGS = 100
+
+
+def generator(*parts: Any) -> np.random.Generator:
+    return np.random.default_rng(int(digest(parts, 8), 16))
+
+
+def model_info(name: str, options: dict[str, Any], revision: str) -> ModelInfo:
+    display = {**NAMES, **VARIANTS}.get(name, name)
+    family = name.startswith("gdfmil")
+    defaults = {key: 10 for key in ("clusters", "neighbors") if family and key not in options}
+    graph = family or display in GRAPH.split()
+    return ModelInfo(name, display, options, revision, graph, name == "baggraph", name in VARIANTS, defaults)
+
+
+def score(labels: np.ndarray, positive: np.ndarray) -> dict[str, float | None]:
+    right = (positive > 0.5) == labels
+    f1 = [2 * right[labels == c].sum() / (2 * right[labels == c].sum() + (~right).sum()) for c in (0, 1)]
+    ones = labels.sum()
+    auc = (rankdata(positive)[labels == 1].sum() - ones * (ones + 1) / 2) / (ones * (len(labels) - ones))
+    return {"acc": float(right.mean()), "f1": float(np.mean(f1)), "auc": float(auc)}
+
+
+def cell(
+    model: str = "abmil",
+    dataset: str = "news.aa",
+    *,
+    protocol: str = "fair",
+    repeats: int = 1,
+    options: dict[str, Any] | None = None,
+    overrides: dict[str, Any] | None = None,
+    revision: str = "1",
+    fingerprint: str = "",
+    skill: float | None = None,
+    hardware: str = "Test CPU",
+) -> list[Record]:
+    """Five folds a repeat of one model on one dataset."""
+    options, overrides = options or {}, overrides or {}
+    domain = next((domain for start, domain in DOMAINS.items() if dataset.startswith(start)), "own")
+    data = DatasetInfo(dataset, fingerprint or digest(dataset), domain, ["0", "1"], BAGS)
+    settings = {"protocol": protocol, "folds": 5, "seed": 3407, "select": "test" if protocol == "paper" else "last"}
+    settings |= {"epochs": 30, "max_instances": None, "own_splits": False, **overrides}
+    key = digest([model, options, revision, dataset, data.fingerprint, settings])
+    skill = generator(model).uniform(0.2, 1.2) + generator(dataset).uniform(0, 0.4) if skill is None else skill
+    speed = 10 ** (generator(model, "ms").uniform(1, 3) + generator(domain).uniform(0, 1))
+    classical = NAMES.get(model) in CLASSICAL.split()
+    epochs = 1 if classical else settings["epochs"]
+    records = []
+    for repeat, fold in np.ndindex(repeats, 5):
+        pairs = generator(dataset, settings["seed"], repeat).permutation(BAGS // 2)[fold::5]
+        test = np.sort(np.concatenate([2 * pairs, 2 * pairs + 1]))
+        labels, random = test % 2, generator(key, repeat, fold)
+        positive = 1 / (1 + np.exp(-(skill * (2 * labels - 1) + random.normal(size=len(test)))))
+        scores = score(labels, positive)
+        epoch = int(random.integers(epochs)) if protocol == "paper" else epochs - 1
+        accuracy = np.clip(scores["acc"] - random.integers(1 if protocol == "paper" else -1, 5, epochs) / 20, 0, 1)
+        accuracy[epoch] = scores["acc"]
+        loss = 0.7 * np.exp(-np.arange(epochs) * skill / 6) * random.uniform(0.9, 1.1, epochs)
+        history = {"loss": loss.tolist(), "ms": (speed * random.uniform(0.9, 1.3, epochs)).tolist()}
+        history = {name: [None] for name in history} if classical else history
+        record = Record(
+            *(key, data, model_info(model, options, revision), settings, overrides, repeat, fold, repeats),
+            *([f"bag{bag:03}" for bag in test], [], BAGS - len(test), "2026-01-01T00:00:00Z"),
+            labels=labels.tolist(),
+            probabilities=np.column_stack([1 - positive, positive]).tolist(),
+            epoch=epoch + 1,
+            scores={**scores, "instance_auc": random.uniform(0.6, 1) if domain == "news" and not classical else None},
+            history={**history, **{name: accuracy.tolist() for name in scores}},
+            seconds={"setup": speed / 100 if classical else 0.02},
+            parameters=0 if classical else int(generator(model).integers(10**4, 10**6)),
+            environment={"hardware": hardware, "device": "cpu", "workers": 2},
+        )
+        records.append(record)
+    return records
+
+
+def cells(models: Iterable[str], datasets: Iterable[str], **keywords: Any) -> list[Record]:
+    return [record for dataset in datasets for model in models for record in cell(model, dataset, **keywords)]
+
+
+def ablation(datasets: list[str], repeats: int = 3) -> list[Record]:
+    return cells(["gdfmil", *VARIANTS], datasets, repeats=repeats)
+
+
+def grid(datasets: list[str]) -> list[Record]:
+    sizes = (10, 20, 50, 100, 200)
+    settings = [{"clusters": c, "neighbors": n} for c in sizes for n in sizes if n <= c]
+    options = [{name: value for name, value in setting.items() if value != 10} for setting in settings]
+    return [record for each in options for record in cells(["gdfmil", "gdfmil-m"], datasets, options=each)]
+
+
+def full_study() -> list[Record]:
+    """23 models on the paper's 24 datasets, with the ablation and the grid."""
+    return cells(NAMES, sorted(published.datasets())) + grid(STUDY) + ablation(STUDY)
