@@ -12,3 +12,7 @@ class ReadOptions:
     label_column: str | None = field(default=None, metadata={"help": "the column of bag labels"})
     group_column: str | None = field(default=None, metadata={"help": "the column of patients or other groups"})
     keep_last_column: bool = field(default=False, metadata={"help": "use a .mat file's last column as a feature"})
+    ignore_columns: str | None = field(default=None, metadata={"help": "columns that are not features, as a,b,c"})
+    positive_class: str | None = field(default=None, metadata={"help": "which of two classes is the positive one"})
+    decimal: str | None = field(default=None, metadata={"help": "a table's decimal mark, point or comma, if ambiguous"})
+    encoding: str | None = field(default=None, metadata={"help": "the encoding of text files (default: UTF-8)"})

@@ -1,0 +1,105 @@
+"""Which column of a table is what."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers.checks import listing
+from mil_bench.data.readers.table import Table, name_key, name_keys
+from mil_bench.errors import InputError
+
+SLIDE_NAMES = name_keys("slide slide_id slide_name wsi")
+# The names of each role, in ranks: a name of an earlier rank wins.
+ROLE_NAMES = {
+    "bag": [name_keys("bag bag_id bag_name"), SLIDE_NAMES],
+    "label": [name_keys("bag_label slide_label"), name_keys("label labels"), name_keys("class target")],
+    "group": [name_keys("case_id patient_id patient subject_id group group_id")],
+}
+INSTANCE_LABEL_NAMES = name_keys("instance_label instance_labels inst_label patch_label tile_label")
+FILE_NAMES = name_keys("path file file_name file_path features feature_file feature_path features_path")
+_ROLE_KEYS = frozenset().union(*(rank for ranks in ROLE_NAMES.values() for rank in ranks))
+_BOOKKEEPING = re.compile(
+    r"unnamed\d+|(index)?level\d+|id|idx|index|row(id|number)?|fold|repeat|split"
+    r"|(instance|inst|patch|tile)(id|idx|index|name|number|no|class)?"
+)
+
+
+@dataclass(frozen=True)
+class Roles:
+    bag: int
+    label: int | None
+    group: int | None
+    ignored: list[int]  # by the user's wish, or because the name shows that it is no feature
+    rest: list[int]
+
+
+def _flags(options: ReadOptions) -> dict[str, str | None]:
+    return {"bag": options.bag_column, "label": options.label_column, "group": options.group_column}
+
+
+def header_keys(options: ReadOptions) -> frozenset[str]:
+    """The names that mark a row as the header."""
+    return _ROLE_KEYS | FILE_NAMES | {name_key(name) for name in _flags(options).values() if name}
+
+
+def _no_column(table: Table, problem: str) -> InputError:
+    hint = " Separate columns with commas, semicolons or tabs." if len(table.names) == 1 else ""
+    return InputError(f"{table.path} has {problem} Its columns are {listing(table.names, 12)}.{hint}")
+
+
+def _called(table: Table, name: str, flag: str) -> list[int]:
+    """The columns that a flag names. The name of a Parquet column of vectors stands for all its entries."""
+    exact = [column for column, own in enumerate(table.names) if name.strip() in (own, own.rpartition("[")[0] or own)]
+    found = exact or table.named({name_key(name)})
+    if not found:
+        raise _no_column(table, f"no column {name!r}, which {flag} names.")
+    return found
+
+
+def _one_of(table: Table, role: str, columns: list[int]) -> int:
+    """The first of the candidates, provided that all of them divide the rows alike."""
+    for other in columns[1:]:
+        if not np.array_equal(table.coded(columns[0])[1], table.coded(other)[1]):
+            raise InputError(
+                f"{table.path}: the columns {listing(table.names[column] for column in columns)} could each be the "
+                f"{role}, and they differ. Choose with --{role}-column, or rename one."
+            )
+    return columns[0]
+
+
+def find_roles(table: Table, options: ReadOptions, labelled: bool, default_bag: int | None = None) -> Roles:
+    unwanted = {
+        column
+        for name in (options.ignore_columns or "").split(",")
+        if name.strip()
+        for column in _called(table, name, "--ignore-columns")
+    }
+    found: dict[str, int] = {}
+    for role, name in _flags(options).items():
+        # New bags may lack the label and group columns that the flags named for training.
+        if name and (labelled or role == "bag" or table.named({name_key(name)})):
+            found[role] = _one_of(table, role, _called(table, name, f"--{role}-column"))
+    for role, ranks in ROLE_NAMES.items():
+        if _flags(options)[role]:
+            continue
+        taken = unwanted | set(found.values())
+        candidates = [[table.positions[role]]] if role in table.positions else []
+        for columns in candidates + [table.named(rank) for rank in ranks]:
+            if free := [column for column in columns if column not in taken]:
+                found[role] = _one_of(table, role, free)
+                break
+    if default_bag is not None:
+        found.setdefault("bag", default_bag)
+    for role in ("bag", "label") if labelled else ("bag",):
+        if role not in found:
+            raise _no_column(table, f"no {role} column. Call it {role!r}, or name it with --{role}-column.")
+
+    ignored, rest = list[int](), list[int]()
+    for column, name in enumerate(table.names):
+        if column not in found.values():
+            key = name_key(name)
+            no_feature = key in _ROLE_KEYS or key in INSTANCE_LABEL_NAMES or _BOOKKEEPING.fullmatch(key)
+            (ignored if column in unwanted or no_feature else rest).append(column)
+    return Roles(found["bag"], found.get("label"), found.get("group"), ignored, rest)

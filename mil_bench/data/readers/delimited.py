@@ -1,0 +1,150 @@
+"""CSV and its kin, as people and spreadsheets save them: finds the separator and the header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers.checks import check_limit
+from mil_bench.data.readers.table import CellStore, Table, name_key
+from mil_bench.errors import InputError
+
+SEPARATORS = "\t;|,"  # the comma is last, as it also occurs in the numbers of the others
+HEAD = 60  # the lines in which to look for the header
+_NUMERIC = re.compile(r"[+−-]?[.,]?\d[\d.,\s']*(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
+
+Row = tuple[int, list[str]]
+
+
+def text_lines(path: Path, options: ReadOptions) -> Iterator[str]:
+    encoding = options.encoding or "utf-8-sig"
+    advice = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+    try:
+        with path.open(encoding=encoding) as file:
+            for line in file:
+                if "\0" in line:
+                    raise UnicodeError
+                yield line.removeprefix("\ufeff")  # joined files have a mark at each joint
+    except UnicodeError:
+        raise InputError(f"{path} is not {options.encoding or 'UTF-8'} text. {advice}") from None
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is not a known text encoding. Try cp1252 or utf-16.") from None
+
+
+def _rows(path: Path, lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
+    """The rows that hold something, each with the line that it starts on."""
+    after_quote = re.compile(rf'" +(?=[{separator}]|$)')
+    reader = csv.reader(
+        (after_quote.sub('"', line) for line in lines), delimiter=separator, skipinitialspace=True, strict=strict
+    )
+    start = 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(f"{path}, line {start}: {error}. Is a quotation mark unclosed or astray?") from None
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _usual_width(rows: list[Row]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it. Later rows win a tie, as titles come first."""
+    return Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0] if rows else (0, 0)
+
+
+def _named_header(rows: list[Row], known: Collection[str]) -> Row | None:
+    """The first of the rows with the most known column names, and of those the fullest."""
+    scores = [(len({name_key(cell) for cell in cells} & set(known)), len(_filled(cells))) for _, cells in rows]
+    return rows[scores.index(max(scores))] if scores and max(scores)[0] else None
+
+
+def _separator(path: Path, head: list[str], known: Collection[str]) -> str:
+    def fit(separator: str) -> tuple[int, bool, int]:
+        rows = list(_rows(path, head, separator, strict=False))
+        header = _named_header(rows, known)
+        if header is None:
+            width, count = _usual_width(rows)
+            return 0, width > 1, count
+        line, names = header
+        below = [len(cells) for number, cells in rows if number > line]
+        return sum(name_key(name) in known for name in names), len(names) > 1, below.count(len(names))
+
+    return max(SEPARATORS, key=fit)
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Whether a row reads as label, bag id, numbers."""
+    values = _filled(cells[2:])
+    return 2 * sum(bool(_NUMERIC.fullmatch(value)) for value in values) > len(values)
+
+
+def _counts_columns(cells: list[str]) -> bool:
+    """Whether a row is the 0, 1, 2, … that pandas writes for columns without names."""
+    filled = _filled(cells)
+    return len(filled) > 3 and filled == [str(number) for number in range(len(filled))]
+
+
+def _first_row(path: Path, rows: list[Row], known: Collection[str]) -> tuple[Row, bool]:
+    """The row at which the table starts, and whether it holds names."""
+    if not rows:
+        raise InputError(f"{path} is empty.")
+    header = _named_header(rows, known)
+    if header is None:
+        wide = min(3, _usual_width(rows)[0])
+        first = next((row for row in rows if len(_filled(row[1])) >= wide or _is_data(row[1])), rows[0])
+        return first, not _is_data(first[1])
+    for line, cells in rows[: rows.index(header)]:
+        if len(_filled(cells)) >= len(_filled(header[1])) and _is_data(cells):
+            raise InputError(f"{path}, line {line} looks like data, but stands above the header on line {header[0]}.")
+    return header, True
+
+
+def read_delimited(path: Path, options: ReadOptions, known: Collection[str]) -> Table:
+    """`known` holds the keys of the column names by which to recognise the header."""
+    lines = text_lines(path, options)
+    head = list(islice(lines, HEAD))
+    separator = _separator(path, head, known)
+    top = list(_rows(path, head, separator, strict=False))
+    (start, first), has_names = _first_row(path, top, known)
+    first = [cell.strip() for cell in first]
+    while not first[-1] and not any(_filled(cells[len(first) - 1 : len(first)]) for n, cells in top if n > start):
+        first.pop()
+    width = len(first)
+    check_limit(path, width, "features")
+
+    store = CellStore()
+    is_header = has_names or _counts_columns(first)
+    body = chain(["\n"] * (start - 1), head[start - 1 :], lines)
+    for line, cells in _rows(path, body, separator, strict=True):
+        if is_header and cells[0].strip() == first[0] and [cell.strip() for cell in cells[:width]] == first:
+            continue  # the header, which joined files repeat
+        if len(cells) < width or _filled(cells[width:]):
+            raise InputError(
+                f"{path}, line {line} has {len(cells)} cells, but line {start} has {width}. The line starts "
+                f"{separator.join(cells)[:60]!r}. Every row needs the same columns, separated by {separator!r}."
+            )
+        store.add(line, cells[:width])
+
+    notes = [f"skipped the text above line {start}"] if start > top[0][0] else []
+    positions = {}
+    if not has_names:
+        offset = int(is_header and not first[0])  # past an index column
+        positions = {"label": offset, "bag": offset + 1}
+        notes.append("no column names: unless flags say otherwise, a row is label, bag id, features")
+    names = [name if has_names and name else f"column {column + 1}" for column, name in enumerate(first)]
+    if is_header and not first[0]:
+        names[0] = "Unnamed: 0"  # an index, under the name that pandas gives it
+    columns = store.columns(width)
+    return Table(
+        path, names, columns, np.array(store.lines), separator=separator, positions=positions, notes=tuple(notes)
+    )

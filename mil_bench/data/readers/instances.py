@@ -1,0 +1,106 @@
+"""Instance tables: one row for each instance, with its bag, the bag's label and the features."""
+
+import numpy as np
+
+from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers.checks import check_limit, listing
+from mil_bench.data.readers.columns import INSTANCE_LABEL_NAMES, SLIDE_NAMES, Roles, find_roles
+from mil_bench.data.readers.labels import label_value
+from mil_bench.data.readers.leaks import counts_rows, gives_label_away
+from mil_bench.data.readers.numbers import read_numbers
+from mil_bench.data.readers.roster import Roster
+from mil_bench.data.readers.table import Table, name_key
+from mil_bench.errors import InputError
+
+_NO_FILES = "If it lists bags whose features are in files, give their folder with --features."
+_TRUTH = {label_value(text): bool(position % 2) for position, text in enumerate(["0", "1", "false", "true", "-1"])}
+
+
+def _refuse_unknown_header(table: Table, roles: Roles) -> None:
+    """Names such as `y,molecule,400,410` pass for a row of data. Their label and bag then occur nowhere else."""
+    if not table.positions or table.decimal or roles.label is None or len(table) < 3:
+        return
+    (labels, label_codes), (bags, bag_codes) = table.coded(roles.label), table.coded(roles.bag)
+    if isinstance(label_value(labels[0]), str) and label_codes[1:].all() and bag_codes[1:].all():
+        raise InputError(
+            f"{table.where(0)} looks like a header, with {labels[0]!r} and {bags[0]!r} as names. "
+            "Say which is which with --label-column and --bag-column."
+        )
+
+
+def _instance_labels(table: Table, roles: Roles, roster: Roster, rows: list[np.ndarray]) -> list[np.ndarray] | None:
+    """The instance labels, if they are binary and more than copies of the bags' labels."""
+    for column in table.named(INSTANCE_LABEL_NAMES):
+        if column in roles.ignored and len(roster.classes) == 2:
+            texts, codes = table.coded(column)
+            truth = _TRUTH | {label_value(name): bool(position) for position, name in enumerate(roster.classes)}
+            if all(label_value(text) in truth for text in texts):
+                positive = np.array([truth[label_value(text)] for text in texts])[codes]
+                labels = [positive[bag] for bag in rows]
+                if any(bag.any() and not bag.all() for bag in labels):
+                    return labels
+    return None
+
+
+def _warnings(names: list[str], matrix: np.ndarray, roster: Roster, rows: list[np.ndarray]) -> list[str]:
+    notes = []
+    whole = [position for position, values in enumerate(matrix.T) if (values == values.round()).all()]
+    # A label is set in a bag of each class but one, which rules out most columns of sparse counts at little cost.
+    least = len(roster.ids) - np.unique(roster.labels, return_counts=True)[1].max()
+    suspects = {
+        "gives the label away": [
+            at
+            for at in whole
+            if np.count_nonzero(matrix[:, at]) >= least
+            and gives_label_away([matrix[bag, at] for bag in rows], roster.labels)
+        ],
+        "numbers the rows": [at for at in whole if counts_rows(matrix[:, at])],
+    }
+    for problem, positions in suspects.items():
+        if positions:
+            found = listing(names[position] for position in positions)
+            notes.append(f"WARNING: the feature {found} {problem}; --ignore-columns leaves it out")
+    if {"x", "y"} <= set(map(name_key, names)):
+        notes.append("'x' and 'y' are features; if they are positions, call them coord_x and coord_y")
+    if len(rows) == len(matrix):
+        notes.append(f"WARNING: every bag has a single row. {_NO_FILES}")
+    return notes
+
+
+def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Dataset:
+    roles = find_roles(table, options, labelled)
+    _refuse_unknown_header(table, roles)
+    roster = Roster(table, roles, options, labelled)
+    axes = [column for key in ("coordx", "coordy") for column in table.named({key})[:1] if column in roles.rest]
+    axes = axes if len(axes) == 2 else []
+    features = [column for column in roles.rest if column not in axes]
+    one_row_each = len(roster.ids) == len(table)
+    if not features or (one_row_each and roles.bag in table.named(SLIDE_NAMES)):
+        raise InputError(f"{table.path} has {'one row for each slide' if features else 'no features'}. {_NO_FILES}")
+    check_limit(table.path, len(features), "features")
+    sizes = np.bincount(roster.bag_of_row)
+    check_limit(roster.where(int(sizes.argmax())), sizes.max(), "instances in a bag")
+    try:
+        numbers = read_numbers(table, features + axes, options)
+    except InputError as error:
+        if one_row_each:
+            raise InputError(f"{error}\nThe table has one row for each bag. {_NO_FILES}") from None
+        raise
+
+    matrix, positions = numbers[:, : len(features)], numbers[:, len(features) :]
+    rows = np.split(np.argsort(roster.bag_of_row, kind="stable"), np.cumsum(sizes)[:-1])
+    names = [table.names[column] for column in features]
+    instance_labels = _instance_labels(table, roles, roster, rows)
+    notes = [f"features: {listing(names)}", *_warnings(names, matrix, roster, rows)]
+    if axes:
+        notes.append(f"coordinates: {listing(table.names[column] for column in axes)}")
+    if instance_labels:
+        notes.append("the instance labels are kept to judge instance scores, and are never a feature")
+    return roster.dataset(
+        MemoryBags([matrix[bag] for bag in rows]),
+        roles.ignored,
+        notes,
+        instance_labels=instance_labels,
+        coordinates=[positions[bag] for bag in rows] if axes else None,
+    )

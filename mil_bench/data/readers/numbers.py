@@ -1,0 +1,104 @@
+"""From a table's cells to numbers, with a decimal point or a decimal comma."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers.checks import as_float32, fault
+from mil_bench.data.readers.labels import MISSING
+from mil_bench.data.readers.table import Table
+from mil_bench.errors import InputError
+
+_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+_THOUSANDS = {".": r"[,'’\pZ]", ",": r"[.'’\pZ]"}
+_NUMBER = {
+    mark: rf"^[+−-]?((\d+|[1-9]\d{{0,2}}({thousands}\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$"
+    for mark, thousands in _THOUSANDS.items()
+}
+_ASK = "Say which is the decimal mark, with --decimal point or --decimal comma."
+
+
+def _is_numeric(column: pa.Array) -> bool:
+    return any(test(column.type) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean))
+
+
+def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+
+
+def _cell(table: Table, row: int, column: int) -> str:
+    return f"{table.where(row, column)}: {table.strings(column)[row].as_py()[:40]!r}"
+
+
+def _decimal_mark(table: Table, columns: Sequence[int]) -> str:
+    """The mark that the cells prove. One such as 1,234 proves nothing, and is refused if the others leave it open."""
+    proof: dict[str, str] = {}
+    doubt: dict[str, str] = {}
+    for column in columns:
+        cells = table.strings(column)
+        for mark, other in (".,", ",."):
+            if mark in proof:
+                continue
+            rows = np.flatnonzero(pc.match_substring(cells, mark).to_numpy(zero_copy_only=False))
+            if not len(rows):
+                continue
+            marked = cells.take(rows)
+            fits, fits_other = _matches(marked, _NUMBER[mark]), _matches(marked, _NUMBER[other])
+            for found, chosen in ((proof, fits & ~fits_other), (doubt, fits & fits_other)):
+                if chosen.any() and mark not in found:
+                    found[mark] = _cell(table, int(rows[chosen.argmax()]), column)
+    if len(proof) == 2:
+        raise InputError(f"{proof[',']} has a decimal comma, but {proof['.']} has a decimal point. Use one of them.")
+    settled = next(iter(proof), "." if table.separator == "," else None)
+    for mark in doubt.keys() - {settled}:
+        raise InputError(f"{doubt[mark]} could hold a decimal mark or a thousands separator. {_ASK}")
+    return settled or "."
+
+
+def _parse(table: Table, column: int, mark: str) -> np.ndarray:
+    cells = table.strings(column)
+    if mark == ".":
+        try:
+            return cells.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            pass  # the longer way reads more spellings, and finds the cell at fault
+    truth = pc.index_in(pc.utf8_lower(cells), pa.array(["false", "true"], cells.type))
+    cells = pc.coalesce(truth.cast(cells.type), cells)
+    valid = _matches(cells, _NUMBER[mark])
+    if not valid.all():
+        row = int(valid.argmin())
+        text = cells[row].as_py()
+        if text.casefold() in MISSING:
+            problem = "is a missing value. Fill it in or remove the row."
+        elif _matches(cells[row : row + 1], "|".join(_NUMBER.values()))[0]:
+            problem = f"is not a number with the decimal mark {mark!r}."
+        else:
+            problem = "is not a finite number."
+        hint = "" if valid.any() else " If the column is no feature, leave it out with --ignore-columns."
+        raise InputError(f"{_cell(table, row, column)} {problem}{hint}")
+    cells = pc.replace_substring_regex(cells, _THOUSANDS[mark], "")
+    return pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".").cast(pa.float64()).to_numpy()
+
+
+def read_numbers(table: Table, columns: Sequence[int], options: ReadOptions) -> np.ndarray:
+    """Some columns as a matrix of finite float32 values."""
+    given = _MARKS.get((options.decimal or "").lower())
+    if options.decimal is not None and given is None:
+        raise InputError(f"--decimal takes point or comma, not {options.decimal!r}.")
+    texts = [column for column in columns if not _is_numeric(table.columns[column])]
+    mark = table.decimal or given or _decimal_mark(table, texts)
+    matrix = np.empty((len(table), len(columns)), dtype=np.float32, order="F")
+    for position, column in enumerate(columns):
+        if _is_numeric(table.columns[column]):
+            values = table.columns[column].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        else:
+            values = _parse(table, column, mark)
+        matrix[:, position] = as_float32(str(table.path), values)
+        finite = np.isfinite(matrix[:, position])
+        if not finite.all():
+            row = int(finite.argmin())
+            raise InputError(f"{table.where(row, column)}: {fault(values[row])}.")
+    return matrix

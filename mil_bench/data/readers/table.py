@@ -1,0 +1,88 @@
+"""A table's cells, whatever file they came from."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mil_bench.errors import InputError
+
+
+def name_key(name: str) -> str:
+    """A column's name without case, spaces and punctuation: `Slide ID` is `slide_id`."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def name_keys(names: str) -> frozenset[str]:
+    return frozenset(map(name_key, names.split()))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    path: Path
+    names: list[str]
+    columns: list[pa.Array]  # trimmed text, or the types of a Parquet file
+    lines: np.ndarray  # where each row stands in the file, from 1
+    unit: str = "line"
+    decimal: str | None = None  # the decimal mark, where the format fixes it
+    separator: str = ","
+    positions: dict[str, int] = field(default_factory=dict)  # the bag and label columns, where the layout fixes them
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not len(self.lines):
+            raise InputError(f"{self.path} has no rows of data.")
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
+
+    def where(self, row: int, column: int | None = None) -> str:
+        return f"{self.path}, {self.place(row)}" + ("" if column is None else f", column {self.names[column]!r}")
+
+    def named(self, keys: Collection[str]) -> list[int]:
+        return [column for column, name in enumerate(self.names) if name_key(name) in keys]
+
+    def strings(self, column: int) -> pa.Array:
+        try:
+            return pc.utf8_trim_whitespace(self.columns[column].cast(pa.large_string()).fill_null(""))
+        except pa.ArrowException:
+            raise InputError(
+                f"{self.path}: column {self.names[column]!r} holds {self.columns[column].type}, which is neither "
+                "text nor numbers. Leave it out with --ignore-columns."
+            ) from None
+
+    def coded(self, column: int) -> tuple[list[str], np.ndarray]:
+        """A column's different texts in order of appearance, and each row's position among them."""
+        encoded = self.strings(column).dictionary_encode()
+        return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+class CellStore:
+    """Collects rows of text at a few bytes a cell, where Python's strings would take sixty."""
+
+    def __init__(self) -> None:
+        self._chunks: list[pa.Array] = []
+        self._pending: list[str] = []
+        self.lines: list[int] = []
+
+    def add(self, line: int, cells: list[str]) -> None:
+        self._pending += cells
+        self.lines.append(line)
+        if len(self._pending) > 1_000_000:
+            self._pack()
+
+    def _pack(self) -> None:
+        self._chunks.append(pc.utf8_trim_whitespace(pa.array(self._pending, pa.large_string())))
+        self._pending = []
+
+    def columns(self, width: int) -> list[pa.Array]:
+        self._pack()
+        cells, self._chunks = pa.concat_arrays(self._chunks), []
+        return [cells.take(np.arange(column, len(cells), width)) for column in range(width)]
