@@ -1,6 +1,30 @@
-"""Tables, statistics, figures and a page, from stored records alone."""
+"""Tables, statistics, figures and a page, from stored records alone.
 
-from mil_bench.report.build import write_report
+records → collect (rows, columns, cells) → sections (plain tables and pictures) → render (files) → output
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
 from mil_bench.report.terminal import terminal_table
+from mil_bench.store.record import Record
 
 __all__ = ["terminal_table", "write_report"]
+
+
+def write_report(
+    records: Sequence[Record],
+    folder: Path,
+    *,
+    metrics: Sequence[str] = ("acc", "f1", "auc"),
+    versus: str | None = None,
+    timings: Sequence[Record] | None = None,
+) -> list[Path]:
+    """Write `folder/<protocol>/` for each protocol in the records, and return the paths of the pages.
+
+    Figures and findings use the first of `metrics`. Tests compare with `versus`: by default GDF-MIL, or else the
+    best-ranked model. `timings` take the place of the records in the section on time cost, and nowhere else.
+    """
+    from mil_bench.report.build import build  # loads matplotlib and scipy
+
+    return build(records, Path(folder), metrics, versus, timings)

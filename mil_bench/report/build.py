@@ -4,30 +4,42 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mil_bench.report.cells import check_metrics
-from mil_bench.report.collect import by_protocol, collect
-from mil_bench.report.document import Section
+from mil_bench.report.collect import by_protocol
+from mil_bench.report.context import Context, versus_spec
 from mil_bench.report.exports import exports
 from mil_bench.report.output import publish
 from mil_bench.report.render.page import render
-from mil_bench.report.scores import score_table
-from mil_bench.report.studies import divide
+from mil_bench.report.sections import comparison, cost, missing, significance, summary, training, variants, versus_paper
 from mil_bench.store.record import Record
 from mil_bench.text import slug
 
 
-def write_report(
+def build(
     records: Sequence[Record],
     folder: Path,
-    *,
-    metrics: Sequence[str] = ("acc", "f1", "auc"),
-    versus: str | None = None,
-    timings: Sequence[Record] | None = None,
+    metrics: Sequence[str],
+    versus: str | None,
+    timings: Sequence[Record] | None,
 ) -> list[Path]:
     check_metrics(metrics)
+    spec = versus_spec(versus, records)
     pages = []
     for protocol, found in by_protocol(records).items():
-        everything = collect(found)
-        sections = [Section("Comparison", tables=[score_table(divide(everything).main, m) for m in metrics])]
-        publish(Path(folder) / slug(protocol), {**exports(everything), **render(protocol, sections)})
-        pages.append(Path(folder) / slug(protocol) / "index.html")
+        context = Context.of(found, list(dict.fromkeys(metrics)), spec)
+        tests = [significance.Tests.of(context, ranking) for ranking in context.rankings]
+        sections = [
+            summary.section(context, [sentence for each in tests[:1] for sentence in each.findings()]),
+            comparison.section(context),
+            significance.section(context, tests),
+            training.section(context),
+            cost.section(context, timings),
+            variants.section(context),
+            versus_paper.section(context),
+            missing.section(context),
+        ]
+        if spec not in (None, context.versus.model.spec):
+            sections[0].text.append(f"{spec} has no results under this protocol; {context.versus.label} stands in.")
+        files = {**exports(context.everything), **render(protocol, [section for section in sections if section])}
+        publish(folder / slug(protocol), files)
+        pages.append(folder / slug(protocol) / "index.html")
     return pages

@@ -34,6 +34,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     detail: bool = False  # folded away on the page
     together: int = 1  # a split keeps the columns after the first in runs of this many
+    spread: str = "sd"  # what follows ±, as CSV heads it
 
     def widths(self) -> list[int]:
         """Of each column, in characters."""
@@ -70,3 +71,6 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     commands: list[tuple[str, str]] = field(default_factory=list)  # what is missing, and the command that supplies it
+
+    def __bool__(self) -> bool:
+        return bool(self.text or self.tables or self.pictures or self.commands)

@@ -1,5 +1,6 @@
 """Which rows belong to the main comparison, the ablation and the parameter grid."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mil_bench.report.cells import Comparison, Row
@@ -22,12 +23,12 @@ def on_grid(model: ModelInfo) -> bool:
     return model.name in GRID_MODELS and set(model.options) <= set(GRID_OPTIONS)
 
 
-def divide(everything: Comparison, keep: Row | None = None) -> Studies:
-    """`keep` stays in the main comparison whatever it is."""
+def divide(everything: Comparison, keep: Sequence[Row] = ()) -> Studies:
+    """The rows in `keep` stay in the main comparison whatever they are."""
     rows = everything.rows
     settings = [row for row in rows if on_grid(row.model) and row.model.options]
     variants = [row for row in rows if row.model.variant and row not in settings]
-    aside = [row for row in settings + variants if row != keep]
+    aside = [row for row in settings + variants if row not in keep]
     if len(aside) <= FEW or all(row.model.name == PROPOSED or row.model.variant for row in rows):
         aside = []
     main = everything.among([row for row in rows if row not in aside])

@@ -23,7 +23,10 @@ _LATEX = {
     "–": "--",
     "—": "---",
     "’": "'",
-    **{char: f"\\{name}{{}}" for char, name in zip("ßæÆœŒøØłŁ", "ss ae AE oe OE o O l L".split(), strict=True)},
+    **{
+        char: f"\\{name}{{}}"
+        for char, name in zip("ßæÆœŒøØłŁ", ["ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L"], strict=True)
+    },
     **{
         char: "$\\" + unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda") + "$"
         for char in "αβγδεζηθικλμνξπρστυφχψω"
@@ -52,7 +55,7 @@ def latex(text: str) -> str:
 def _latex_character(char: str) -> str:
     if char in _LATEX or char.isascii():
         return _LATEX.get(char, char)
-    base, *accents = unicodedata.normalize("NFD", char)
+    base, *accents = list(unicodedata.normalize("NFD", char))
     if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
     return f"{{[U+{ord(char):04X}]}}"

@@ -26,10 +26,12 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
             return format(value, ".12g")
         return to_cell(value) if isinstance(value, str) else value
 
-    text = io.StringIO()
-    # With CRLF as the terminator, the writer quotes a cell that holds either character.
-    csv.writer(text, lineterminator="\r\n").writerows([cell(value) for value in row] for row in rows)
-    return text.getvalue()
+    def line(row: Sequence[object]) -> str:
+        text = io.StringIO()
+        csv.writer(text).writerow(map(cell, row))  # its default ending makes it quote both CR and LF within a cell
+        return text.getvalue().removesuffix("\r\n") + "\n"
+
+    return "".join(map(line, rows))
 
 
 def as_csv(table: Table) -> str:
@@ -39,7 +41,7 @@ def as_csv(table: Table) -> str:
         values = [each.text if each.value is None else each.value for each in entries]
         columns.append([name, *("" if value == "–" else value for value in values)])
         if any(each.spread is not None for each in entries):
-            columns.append([f"{name} sd", *(each.spread for each in entries)])
+            columns.append([f"{name} {table.spread}", *(each.spread for each in entries)])
         if any(each.remark for each in entries):
             columns.append([f"{name} note", *(each.remark for each in entries)])
     return csv_text(zip(*columns, strict=True))
@@ -93,7 +95,8 @@ def as_latex(table: Table) -> str:
 
 def latex_document(tables: Sequence[Table]) -> str:
     inputs = "".join(f"\\input{{{table.name}.tex}}\\clearpage\n" for table in tables)
-    return f"\\documentclass{{article}}\n\\usepackage{{booktabs,graphicx}}\n\\begin{{document}}\n{inputs}\\end{{document}}\n"
+    preamble = "\\documentclass{article}\n\\usepackage{booktabs,graphicx}\n"
+    return f"{preamble}\\begin{{document}}\n{inputs}\\end{{document}}\n"
 
 
 def _lines(text: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""The figures. Each function takes plain numbers and returns a Picture."""

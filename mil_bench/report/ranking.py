@@ -1,0 +1,78 @@
+"""Ranks over datasets, on the largest part of a table that has no gap."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mil_bench.report.captions import count, listed
+from mil_bench.report.cells import Comparison
+
+
+def complete_block(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows and columns with no NaN among them: as many cells as a quick search finds, in two rows or more if it can."""
+    present = table.notna().to_numpy()
+    if not present.any():
+        return table.iloc[:0, :0]
+    # Try the columns of each row, the columns that the rows of each column share, and a greedy choice.
+    candidates = [*present, *(present[rows].all(axis=0) for rows in present.T if rows.any()), _peeled(present)]
+
+    def size(columns: np.ndarray) -> tuple[bool, int, int]:
+        rows = int(present[:, columns].all(axis=1).sum())
+        return rows > 1, rows * int(columns.sum()), rows
+
+    best = max((columns for columns in candidates if columns.any()), key=size)
+    return table.loc[present[:, best].all(axis=1), best]
+
+
+def _peeled(present: np.ndarray) -> np.ndarray:
+    """The columns that are left after dropping the emptiest row or column until no gap remains."""
+    rows, columns = np.ones(len(present), bool), np.ones(present.shape[1], bool)
+    while (gaps := ~present & rows[:, None] & columns).any():
+        by_row, by_column = gaps.sum(axis=1) / columns.sum(), gaps.sum(axis=0) / rows.sum()
+        if by_row.max() > by_column.max():
+            rows[by_row.argmax()] = False
+        else:
+            columns[by_column.argmax()] = False
+    return columns
+
+
+def left_out(table: pd.DataFrame, block: pd.DataFrame) -> list[str]:
+    """A note that names what the block lacks."""
+    dropped = [name for name in table.index if name not in block.index]
+    dropped += [name for name in table.columns if name not in block.columns]
+    return [f"Left out, so that every model is judged on the same datasets: {listed(dropped)}."] * bool(dropped)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    metric: str
+    means: pd.DataFrame  # models by datasets, with gaps
+    block: pd.DataFrame  # the part that is ranked
+
+    @classmethod
+    def of(cls, comparison: Comparison, metric: str) -> "Ranking":
+        means = comparison.means(metric)
+        return cls(metric, means, complete_block(means))
+
+    @property
+    def ranks(self) -> pd.DataFrame:
+        """1 is the best. Ties share the mean of their places."""
+        return self.block.rank(ascending=False)
+
+    @property
+    def mean_ranks(self) -> pd.Series:
+        """The best first."""
+        return self.ranks.mean(axis=1).sort_values(kind="stable")
+
+    @property
+    def extent(self) -> str:
+        return f"{count(len(self.block), 'model')} on {count(self.block.shape[1], 'dataset')}"
+
+    @property
+    def notes(self) -> list[str]:
+        return left_out(self.means, self.block)
+
+    def differences(self, versus: str, other: str) -> np.ndarray:
+        """The first row less the second, on every dataset where both are whole."""
+        return (self.means.loc[versus] - self.means.loc[other]).dropna().round(10).to_numpy()

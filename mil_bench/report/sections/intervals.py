@@ -1,0 +1,55 @@
+"""Intervals within one dataset, where folds are the only replicates."""
+
+import numpy as np
+
+from mil_bench.report import captions
+from mil_bench.report.cells import METRICS, Cell, Comparison, Row, mean
+from mil_bench.report.document import ABSENT, Entry, Table
+from mil_bench.report.scores import by_row, entry, problems
+from mil_bench.report.stats import corrected_margin
+
+
+def interval_table(comparison: Comparison, metric: str, versus: Row, name: str) -> Table:
+    header, columns = ["Model"], []
+    paired = len(comparison.rows) > 1
+    for column in comparison.columns:
+        cells = [comparison.cells.get((row, column)) for row in comparison.rows]
+        header.append(column.label)
+        columns.append([_score(cell, metric) for cell in cells])
+        if paired:
+            header.append(f"{column.label} difference")
+            columns.append([_difference(comparison.cells.get((versus, column)), cell, metric) for cell in cells])
+    caption = (
+        f"{captions.setting(comparison, metric)} Mean over folds ± half the width of its 95% interval, by the "
+        "corrected resampled t-test, which allows for the overlap of training folds."
+        + f" Difference: {versus.label} less the row, fold by fold, in bold where the interval excludes zero. "
+        "Intervals are not adjusted for the number of comparisons." * paired + captions.marks(comparison)
+    )
+    rows, notes = by_row(comparison.rows, columns), [*comparison.notes, *problems(comparison)]
+    title = f"{name.replace('-', ' ').capitalize()}: {METRICS[metric]}"
+    return Table(f"{name}-{metric}", title, caption, header, rows, notes, together=1 + paired, spread="margin")
+
+
+def _score(cell: Cell | None, metric: str) -> Entry:
+    if cell is None or not len(cell.scores(metric)):
+        return entry(cell, lambda cell: cell.scores(metric))
+    return _interval(cell.scores(metric), cell, signed=False)
+
+
+def _difference(first: Cell | None, second: Cell | None, metric: str) -> Entry:
+    if first is None or second is None or first is second or not (first.whole and second.whole):
+        return ABSENT
+    if [sorted(record.test) for record in first.records] != [sorted(record.test) for record in second.records]:
+        return Entry("other folds", remark="the two were tested on different splits, so their folds cannot be paired")
+    scores = np.array([[r.scores.get(metric) for r in cell.records] for cell in (first, second)], dtype=float)
+    differences = scores[0] - scores[1]
+    return _interval(differences[~np.isnan(differences)], first, signed=True)
+
+
+def _interval(values: np.ndarray, cell: Cell, signed: bool) -> Entry:
+    if len(values) < 2:
+        return Entry("n/a", remark="an interval needs a score in two folds or more")
+    ratio = sum(len(record.test) for record in cell.records) / sum(record.train_size for record in cell.records)
+    middle, margin = mean(values) + 0.0, corrected_margin(values, ratio)
+    text = f"{middle:{'+' * signed}.3f} ± {margin:.3f}"
+    return Entry(text, middle, margin, bold=signed and abs(middle) > margin)

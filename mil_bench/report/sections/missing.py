@@ -1,0 +1,66 @@
+"""What the results lack, and the commands that would supply it."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from mil_bench.report import captions, published, stats
+from mil_bench.report.cells import Column, Comparison, Row
+from mil_bench.report.collect import DOMAINS, grouped
+from mil_bench.report.context import Context
+from mil_bench.report.document import Section
+
+STUDY_DATASETS = ("news.aa", "news.cwx", "news.mf", "news.rsb")  # those of the paper's ablation and grid
+
+
+def section(context: Context) -> Section:
+    studies, protocol = context.studies, context.main.protocol
+    commands = [found for study in (studies.main, studies.ablation, studies.grid) for found in _gaps(study)]
+    specs = list(dict.fromkeys(row.model.spec for row in studies.main.rows))
+    if len(studies.main.columns) < stats.FEWEST_DATASETS:
+        purpose = f"Tests over datasets and critical-difference diagrams need {stats.FEWEST_DATASETS} datasets:"
+        commands.append((purpose, command(protocol, ["paper"], specs)))
+    if not published.datasets() & {column.name for column in studies.main.columns} or protocol != "paper":
+        purpose = "A reproduction of the published tables has its own report, from runs under the paper protocol:"
+        commands.append((purpose, command("paper", ["paper"], ["paper"])))
+    for name, study in (("ablation", studies.ablation), ("grid", studies.grid)):
+        if len(study.rows) < 3:
+            commands.append((f"For GDF-MIL's {name}:", command(protocol, STUDY_DATASETS, [f"gdfmil-{name}"])))
+    text = (
+        "Add the --results folder, and any --plugin or reader flags, of the first run. A command runs only the folds "
+        "that are not yet stored. Then run python bench.py report again."
+    )
+    commands = list(dict.fromkeys(commands))
+    return Section("What is missing", [text] * bool(commands), commands=commands)
+
+
+def command(
+    protocol: str, datasets: Iterable[str], models: Iterable[str], flags: Mapping[str, object] | None = None
+) -> str:
+    words = ["python", "bench.py", "--datasets", *datasets, "--models", *models]
+    for name, value in sorted({**(flags or {}), **({} if protocol == "fair" else {"protocol": protocol})}.items()):
+        words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join(words)
+
+
+def _gaps(study: Comparison) -> list[tuple[str, str]]:
+    """One command for each set of rows that lack the same datasets under the same flags."""
+
+    def flags(row: Row, column: Column) -> tuple[tuple[str, str | bool], ...]:
+        repeats = next(study.cells[other, column].repeats for other in study.rows if (other, column) in study.cells)
+        found = {**row.overrides, "repeats": repeats if repeats > 1 else None}
+        found["splits"] = "SPLITS_FILE" if column.own_splits else None
+        return tuple((name, value is True or str(value)) for name, value in found.items() if value is not None)
+
+    needs = []
+    for row in study.rows:
+        lacking = [c for c in study.columns if not ((cell := study.cells.get((row, c))) and cell.whole)]
+        needs += [(row, key, tuple(columns)) for key, columns in grouped(lacking, partial(flags, row)).items()]
+    commands = []
+    for (key, columns), group in grouped(needs, lambda need: need[1:]).items():
+        rows = [row for row, *_ in group]
+        purpose = f"To complete {captions.listed((row.label for row in rows), 4)} on "
+        purpose += f"{captions.listed((column.label for column in columns), 4)}:"
+        datasets = [c.name if c.domain in (*DOMAINS, "digits") else f"PATH/TO/{c.name}" for c in columns]
+        commands.append((purpose, command(study.protocol, datasets, [row.model.spec for row in rows], dict(key))))
+    return commands

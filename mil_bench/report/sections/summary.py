@@ -1,0 +1,69 @@
+"""Mean scores and ranks, per domain and overall."""
+
+import pandas as pd
+
+from mil_bench.report import captions
+from mil_bench.report.cells import METRICS
+from mil_bench.report.context import Context
+from mil_bench.report.document import ABSENT, Entry, Section, Table, number
+from mil_bench.report.figures.scores import violins
+from mil_bench.report.ranking import Ranking
+from mil_bench.report.scores import by_row, with_best
+
+
+def section(context: Context, findings: list[str]) -> Section:
+    main, first = context.main, context.rankings[0]
+    extent = f"{captions.count(len(main.rows), 'model')} on {captions.count(len(main.columns), 'dataset')}."
+    found = Section("Summary", [f"{extent} {captions.setting(main)}"])
+    if broken := sum(not cell.whole for cell in main.cells.values()):
+        found.text.append(f"Failed or partial, and so without a score: {broken} of {len(main.cells)} cells.")
+    if len(first.block) > 1:
+        found.text += [" ".join([_leader(first), *first.notes]), *findings]
+    found.tables = [_table(context, ranking) for ranking in context.rankings if not ranking.block.empty]
+    if first.block.shape[1] >= 3:
+        caption = (
+            f"One dot a dataset, for {first.extent}; a bar marks the median. {captions.setting(main, first.metric)}"
+        )
+        found.pictures.append(violins(first, context.looks, " ".join([caption, *first.notes])))
+    return found
+
+
+def _leader(ranking: Ranking) -> str:
+    ranks, means = ranking.mean_ranks, ranking.block.mean(axis=1).round(10)
+    highest = f"the highest mean, {means.max():.3f}, belongs to {captions.listed(means.index[means == means.max()])}"
+    leaders = captions.listed(ranks.index[ranks == ranks.min()])
+    best = f", and the best mean rank, {ranks.min():.2f}, to {leaders}" * (ranking.block.shape[1] > 1)
+    return f"{METRICS[ranking.metric]}, for {ranking.extent}: {highest}{best}."
+
+
+def _table(context: Context, ranking: Ranking) -> Table:
+    main, versus, labels = context.main, context.versus.label, ranking.mean_ranks.index
+    domains = main.domains(ranking.block.columns)
+    scopes = {"overall": list(ranking.block.columns), **(domains if len(domains) > 1 else {})}
+
+    def averages(values: pd.DataFrame, style: str, lowest: bool) -> list[Entry]:
+        return with_best([number(value, style) for value in values.mean(axis=1)[labels]], lowest)
+
+    def outcome(label: str) -> Entry:
+        gaps = ranking.differences(versus, label)
+        tally = f"{(gaps > 0).sum()} / {(gaps == 0).sum()} / {(gaps < 0).sum()}"
+        return ABSENT if label == versus else Entry(tally)
+
+    columns = {}
+    for scope, datasets in scopes.items():
+        columns[f"Mean, {scope}"] = averages(ranking.block[datasets], ".3f", lowest=False)
+        columns[f"Rank, {scope}"] = averages(ranking.ranks[datasets], ".2f", lowest=True)
+        if scope == "overall":
+            firsts = (ranking.block == ranking.block.max()).sum(axis=1)
+            columns["Times best"] = [number(firsts[label], ".0f") for label in labels]
+            columns["Wins / ties / losses"] = [outcome(label) for label in labels]
+    sizes = ", ".join(f"{domain} {len(datasets)}" for domain, datasets in domains.items())
+    caption = (
+        f"{captions.setting(main, ranking.metric)} Mean score and mean rank over datasets ({sizes}); rank 1 is the "
+        f"best. Wins, ties and losses are those of {versus} against the row, on every dataset where both are whole."
+        + captions.marks(main)
+    )
+    rows = by_row([main.row(label) for label in labels], list(columns.values()))
+    name, title = f"summary-{ranking.metric}", f"Summary: {METRICS[ranking.metric]}"
+    detail = ranking is not context.rankings[0]
+    return Table(name, title, caption, ["Model", *columns], rows, [*ranking.notes, *main.notes], detail, together=2)

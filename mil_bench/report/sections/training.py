@@ -1,0 +1,90 @@
+"""What the epoch-by-epoch histories show: the gain from choosing on the test fold, and the loss."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mil_bench.report import captions
+from mil_bench.report.cells import Cell, Comparison, mean
+from mil_bench.report.context import Context
+from mil_bench.report.document import Entry, Section, Table, number
+from mil_bench.report.figures.curves import loss_by_model, loss_on_dataset
+from mil_bench.report.ranking import complete_block, left_out
+from mil_bench.report.scores import cell_table
+
+
+def section(context: Context) -> Section:
+    found = Section("Optimism and convergence")
+    _add_optimism(found, context.main)
+    _add_losses(found, context)
+    return found
+
+
+def _best_and_last(cell: Cell) -> np.ndarray:
+    """Test accuracy at the best and at the last epoch, a row a fold. No rows if there was only one epoch."""
+    histories = [[value for value in record.history.get("acc", []) if value is not None] for record in cell.finished]
+    usable = cell.whole and all(histories) and any(len(history) > 1 for history in histories)
+    return np.array([(max(history), history[-1]) for history in histories if usable], dtype=float).reshape(-1, 2)
+
+
+def _add_optimism(found: Section, main: Comparison) -> None:
+    pairs = {place: pair for place, cell in main.cells.items() if len(pair := _best_and_last(cell))}
+    if not pairs:
+        return
+    scored = {row for row, _ in pairs}
+    main = main.among([row for row in main.rows if row in scored])
+    best, last = (main.frame({place: mean(pair[:, side]) for place, pair in pairs.items()}) for side in (0, 1))
+    gains = complete_block(best - last)
+    effect = "adds" if main.protocol == "paper" else "would have added"
+    meaning = (
+        f"{captions.setting(main)} Test accuracy at the best epoch less that at the last epoch of the same runs: "
+        f"what choosing the epoch on the test fold {effect}."
+    )
+    averages = [table.loc[gains.index, gains.columns].mean(axis=1) for table in (best, last, gains)]
+    rows = [
+        [Entry(main.row(label).marked), *(number(average[label]) for average in averages)]
+        for label in averages[2].sort_values(ascending=False, kind="stable").index
+    ]
+    datasets = captions.count(gains.shape[1], "dataset")
+    caption = f"{meaning} Means over folds and {datasets}; models with no choice of epoch are not listed."
+    header = ["Model", "Best test epoch", "Last epoch", "Optimism"]
+    caption += captions.marks(main)
+    by_dataset = cell_table(
+        main,
+        "optimism-by-dataset",
+        "Optimism by dataset",
+        f"{meaning} {captions.SPREAD}",
+        lambda cell: _best_and_last(cell) @ [1, -1],
+        best=False,
+    )
+    found.tables += [
+        Table("optimism", "Optimism", caption, header, rows, left_out(best, gains)),
+        replace(by_dataset, detail=True),
+    ]
+    found.text.append(
+        f"Choosing the epoch on the test fold {effect} {averages[2].mean():.3f} to accuracy, on average over "
+        f"{captions.count(len(gains), 'model')} and {datasets}. The most is {averages[2].max():.3f}, for "
+        f"{averages[2].idxmax()}."
+    )
+
+
+def _loss(cell: Cell) -> np.ndarray:
+    """The mean over folds, for the epochs that all of them ran."""
+    histories = [record.history.get("loss", []) for record in cell.finished] if cell.whole else [[]]
+    epochs = min(map(len, histories))
+    return np.array([history[:epochs] for history in histories], dtype=float).mean(axis=0)
+
+
+def _add_losses(found: Section, context: Context) -> None:
+    main = context.main
+    curves = {place: curve for place, cell in main.cells.items() if np.isfinite(curve := _loss(cell)).sum() > 1}
+    if not curves:
+        return
+    on = {c: {row.label: curves[row, c] for row in main.rows if (row, c) in curves} for c in main.columns}
+    fullest = max(on, key=lambda column: len(on[column]))
+    caption = f"Mean over folds. Each model has its own loss, so compare shapes, not levels. {captions.setting(main)}"
+    found.pictures.append(loss_on_dataset(fullest.label, on[fullest], context.looks, caption))
+    if sum(map(bool, on.values())) > 1:
+        of = {row.label: [curves[row, c] for c in main.columns if (row, c) in curves] for row in main.rows}
+        of = {label: lines for label, lines in of.items() if lines}
+        found.pictures.append(loss_by_model(of, context.looks, f"One line a dataset. {caption}"))

@@ -1,0 +1,108 @@
+"""Our figures beside those printed in the paper."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mil_bench.report import captions, published
+from mil_bench.report.cells import METRICS, Column, Comparison, Row, mean
+from mil_bench.report.collect import DOMAINS
+from mil_bench.report.context import Context
+from mil_bench.report.document import ABSENT, Entry, Section, Table, number
+from mil_bench.report.scores import by_row, entry, problems
+
+_SOURCE = (
+    f"Published: {published.CITATION}. Those scores are from the best epoch on the test fold, and GDF-MIL's also "
+    "from the best of 30 settings."
+)
+
+
+def section(context: Context) -> Section:
+    main, printed = context.main, published.figures("scores")
+    places = [(row, c) for row, c in main.cells if c.domain in DOMAINS and (row.model.spec, c.name) in printed]
+    if not places:
+        return Section("")
+    rows, columns = map(set, zip(*places, strict=True))
+    part = main.among([row for row in main.rows if row in rows], [c for c in main.columns if c in columns])
+    if part.protocol != "paper":
+        standing = (
+            "This is not a reproduction: the published scores follow another protocol, and do not rank with ours."
+        )
+    elif any(row.overrides for row in part.rows) or any(column.own_splits for column in part.columns):
+        standing = "This follows the paper's protocol with changes, and a changed run is not a reproduction."
+    else:
+        standing = "This is a reproduction under the paper's protocol."
+    tables = [_overview(part, context.metrics, standing)]
+    tables += [_by_dataset(part, metric, standing) for metric in context.metrics]
+    return Section("Beside the published figures", [standing], [*tables, _timings(part)])
+
+
+def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
+    printed, suspects = published.figures("scores"), published.suspects("scores")
+    rows = []
+    for row in part.rows:
+        cells = {(row.model.spec, c.name): cell for c in part.columns if (cell := part.cells.get((row, c)))}
+        cells = {at: cell for at, cell in cells.items() if at in printed and at not in suspects}
+        cells = {at: cell for at, cell in cells.items() if all(len(cell.scores(metric)) for metric in metrics)}
+        entries = [Entry(row.marked), number(len(cells), "d")]
+        for metric in metrics:
+            ours = mean(np.array([mean(cell.scores(metric)) for cell in cells.values()]))
+            theirs = mean(np.array([printed[at][metric] for at in cells]))
+            entries += [number(ours), number(theirs), number(ours - theirs, "+.3f")]
+        rows.append(entries)
+    header = [f"{METRICS[metric]}, {side}" for metric in metrics for side in ("ours", "published", "gap")]
+    caption = (
+        f"{standing} Ours: {captions.setting(part)} {_SOURCE}{_auc(metrics)} Means over the datasets that have both "
+        f"figures, without the cells that look like printing errors.{captions.marks(part)}"
+    )
+    return Table("published", "Ours and the published scores", caption, ["Model", "Datasets", *header], rows)
+
+
+def _auc(metrics: list[str]) -> str:
+    return " The published AUC is computed from predicted labels." * ("auc" in metrics)
+
+
+def _printed(table: str, row: Row, column: Column, name: str) -> Entry:
+    at = row.model.spec, column.name
+    if (figures := published.figures(table).get(at)) is None:
+        return ABSENT
+    value, spread = figures[name], figures.get(f"{name}_std")
+    shown = number(value, ",.0f") if spread is None else Entry(f"{value:.3f} ± {spread:.3f}", value, spread)
+    doubt = published.suspects(table).get(at)
+    return replace(shown, text=f"{shown.text} ?", remark=f"suspect: {doubt}") if doubt else shown
+
+
+def _doubts(table: str, part: Comparison) -> list[str]:
+    suspects = published.suspects(table)
+    found = [
+        f"{row.label} on {column.label}, {suspects[row.model.spec, column.name]}"
+        for column in part.columns
+        for row in part.rows
+        if (row.model.spec, column.name) in suspects
+    ]
+    return [f"? marks a likely printing error: {'; '.join(found)}."] * bool(found)
+
+
+def _by_dataset(part: Comparison, metric: str, standing: str) -> Table:
+    header, columns = ["Model"], []
+    for column in part.columns:
+        header += [f"{column.label} ours", f"{column.label} published"]
+        columns.append([entry(part.cells.get((row, column)), lambda cell: cell.scores(metric)) for row in part.rows])
+        columns.append([_printed("scores", row, column, metric) for row in part.rows])
+    caption = f"{standing} Ours: {captions.setting(part, metric)} {_SOURCE}{_auc([metric])} {captions.SPREAD}"
+    title, notes = f"Ours and published, by dataset: {METRICS[metric]}", [*_doubts("scores", part), *problems(part)]
+    rows = by_row(part.rows, columns)
+    return Table(f"published-{metric}", title, caption + captions.marks(part), header, rows, notes, True, together=2)
+
+
+def _timings(part: Comparison) -> Table:
+    columns = [[_printed("timings", row, column, "epoch_ms") for row in part.rows] for column in part.columns]
+    caption = (
+        f"From {published.CITATION}. Measured by the authors on an RTX 5060 Ti under the paper protocol (5 folds, one "
+        "bag a step, the epoch chosen on the test fold). They do not compare with times from other hardware."
+        + captions.marks(part)
+    )
+    header, rows = ["Model", *(column.label for column in part.columns)], by_row(part.rows, columns)
+    return Table(
+        "published-time", "Published milliseconds an epoch", caption, header, rows, _doubts("timings", part), True
+    )
