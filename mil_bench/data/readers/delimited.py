@@ -88,10 +88,14 @@ def _is_data(cells: list[str]) -> bool:
     return 2 * sum(bool(_NUMERIC.fullmatch(value)) for value in values) > len(values)
 
 
-def _counts_columns(cells: list[str]) -> bool:
+def _counts_columns(where: str, cells: list[str]) -> bool:
     """Whether a row is the 0, 1, 2, … that pandas writes for columns without names."""
     filled = _filled(cells)
-    return len(filled) > 3 and filled == [str(number) for number in range(len(filled))]
+    if filled != [str(number) for number in range(len(filled))]:
+        return False
+    if cells[0] and len(filled) < 8:
+        raise InputError(f"{where} could be data or the numbers of the columns. Give the table a header of names.")
+    return True
 
 
 def _first_row(path: Path, rows: list[Row], known: Collection[str]) -> tuple[Row, bool]:
@@ -101,8 +105,13 @@ def _first_row(path: Path, rows: list[Row], known: Collection[str]) -> tuple[Row
     header = _named_header(rows, known)
     if header is None:
         wide = min(3, _usual_width(rows)[0])
-        first = next((row for row in rows if len(_filled(row[1])) >= wide or _is_data(row[1])), rows[0])
-        return first, not _is_data(first[1])
+        for line, cells in rows:
+            numeric_label = len(_filled(cells)) > 1 and _NUMERIC.fullmatch(cells[0].strip())
+            if numeric_label or _is_data(cells):
+                return (line, cells), False
+            if len(_filled(cells)) >= wide:
+                return (line, cells), True
+        return rows[0], True
     for line, cells in rows[: rows.index(header)]:
         if len(_filled(cells)) >= len(_filled(header[1])) and _is_data(cells):
             raise InputError(f"{path}, line {line} looks like data, but stands above the header on line {header[0]}.")
@@ -123,7 +132,7 @@ def read_delimited(path: Path, options: ReadOptions, known: Collection[str]) -> 
     check_limit(path, width, "features")
 
     store = CellStore()
-    is_header = has_names or _counts_columns(first)
+    is_header = has_names or _counts_columns(f"{path}, line {start}", first)
     body = chain(["\n"] * (start - 1), head[start - 1 :], lines)
     for line, cells in _rows(path, body, separator, strict=True):
         if is_header and cells[0].strip() == first[0] and [cell.strip() for cell in cells[:width]] == first:

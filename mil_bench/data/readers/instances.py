@@ -8,7 +8,7 @@ from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import INSTANCE_LABEL_NAMES, SLIDE_NAMES, Roles, find_roles
 from mil_bench.data.readers.labels import label_value
 from mil_bench.data.readers.leaks import counts_rows, gives_label_away
-from mil_bench.data.readers.numbers import read_numbers
+from mil_bench.data.readers.numbers import holds_words, read_numbers
 from mil_bench.data.readers.roster import Roster
 from mil_bench.data.readers.table import Table, name_key
 from mil_bench.errors import InputError
@@ -74,7 +74,8 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
     roster = Roster(table, roles, options, labelled)
     axes = [column for key in ("coordx", "coordy") for column in table.named({key})[:1] if column in roles.rest]
     axes = axes if len(axes) == 2 else []
-    features = [column for column in roles.rest if column not in axes]
+    words = [column for column in roles.rest if column not in axes and holds_words(table, column)]
+    features = [column for column in roles.rest if column not in axes + words]
     one_row_each = len(roster.ids) == len(table)
     if not features or (one_row_each and roles.bag in table.named(SLIDE_NAMES)):
         raise InputError(f"{table.path} has {'one row for each slide' if features else 'no features'}. {_NO_FILES}")
@@ -93,6 +94,8 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
     names = [table.names[column] for column in features]
     instance_labels = _instance_labels(table, roles, roster, rows)
     notes = [f"features: {listing(names)}", *_warnings(names, matrix, roster, rows)]
+    if words:
+        notes.append(f"ignored, as they hold words: {listing(table.names[column] for column in words)}")
     if axes:
         notes.append(f"coordinates: {listing(table.names[column] for column in axes)}")
     if instance_labels:

@@ -1,6 +1,7 @@
 """From labels as they were written to classes."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -19,9 +20,15 @@ _NEGATIVE = re.compile(r"normal|control|healthy|benign|neg(ative)?|-|(no|non|not
 Label = Decimal | str | None
 
 
+def folded(text: str) -> str:
+    """Text without the differences that come from typing it: case, spacing, Unicode form and invisible marks."""
+    visible = re.sub("[\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", text))
+    return " ".join(visible.replace("−", "-").split()).casefold()
+
+
 def label_value(text: str) -> Label:
     """What a label means: `1` and `1.0` are the same, as are `Tumor` and `tumor`. None if it is missing."""
-    plain = " ".join(text.replace("−", "-").split()).casefold()
+    plain = folded(text).removesuffix(".")
     if plain in MISSING:
         return None
     return Decimal(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else plain

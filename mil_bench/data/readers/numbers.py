@@ -1,5 +1,6 @@
 """From a table's cells to numbers, with a decimal point or a decimal comma."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +28,14 @@ def _is_numeric(column: pa.Array) -> bool:
 
 def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+
+
+def holds_words(table: Table, column: int) -> bool:
+    """Whether a column is plainly no numeric feature: it has words, and no digit or truth value anywhere."""
+    if _is_numeric(table.columns[column]) or _matches(table.strings(column)[:1], r"\d")[0]:
+        return False
+    texts = {text.casefold() for text in table.coded(column)[0]} - MISSING
+    return bool(texts) and not any(re.search(r"\d|^(true|false|[+-]?inf(inity)?)$|^#", text) for text in texts)
 
 
 def _cell(table: Table, row: int, column: int) -> str:

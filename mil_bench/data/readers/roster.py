@@ -10,11 +10,12 @@ from mil_bench.data.dataset import Bags, Dataset
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import Roles
-from mil_bench.data.readers.labels import MISSING, encode_labels, label_value
+from mil_bench.data.readers.labels import MISSING, encode_labels, folded, label_value
 from mil_bench.data.readers.table import Table
 from mil_bench.errors import InputError
 
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d")  # what a spreadsheet leaves of a long number
+_POINT_ZERO = re.compile(r"^(\d+)\.0$")  # what pandas makes of a whole number
 
 
 def _ids(table: Table, column: int, what: str, missing: frozenset[str]) -> tuple[list[str], np.ndarray]:
@@ -22,13 +23,13 @@ def _ids(table: Table, column: int, what: str, missing: frozenset[str]) -> tuple
     texts, codes = table.coded(column)
     seen: dict[str, str] = {}
     for code, text in enumerate(texts):
-        twin = seen.setdefault(" ".join(text.casefold().split()), text)
+        twin = seen.setdefault(_POINT_ZERO.sub(r"\1", folded(text)), text)
         if text.casefold() in missing:
             problem = f"the {what} is missing. Every row needs one."
         elif _ROUNDED.fullmatch(text):
             problem = f"{text!r} is an id that a spreadsheet has rounded. Format the column as text and enter it again."
         elif twin != text:
-            problem = f"{text!r} and {twin!r} differ only in case or spaces. Spell them alike if they are one {what}."
+            problem = f"{text!r} and {twin!r} may be one {what}, written in two ways. Make them the same or distinct."
         else:
             continue
         raise InputError(f"{table.where(int(np.argmax(codes == code)), column)}: {problem}")

@@ -52,8 +52,10 @@ def _positions(table: Table, column: int, dataset: Dataset) -> list[int]:
     for row, cell in enumerate(table.strings(column).to_pylist()):
         position = known.get(from_cell(cell), known.get(cell))
         if position is None:
-            alike = [name for name in known if name.casefold().lstrip("0") == cell.casefold().lstrip("0")]
-            hint = f"It has {alike[0]!r}: case and leading zeros count" if alike else f"It has {listing(known, 3)}"
+            alike = [name for name in known if label_value(name) == label_value(cell)]
+            hint = (
+                f"It has {alike[0]!r}: ids are text, and must match exactly" if alike else f"It has {listing(known, 3)}"
+            )
             raise InputError(f"{table.where(row)}: {dataset.name} has no bag {cell!r}. {hint}.")
         positions.append(position)
     return positions

@@ -1,0 +1,166 @@
+import os
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+from mil_bench.data.dataset import MemoryBags
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers import read_file
+from mil_bench.errors import InputError
+
+FIRST, SECOND = np.array([[0.5, 1, -2], [3, 0, 4]]), np.array([[8.0, 0.25, 1]])
+TABLE = "case_id,slide_id,label,age\np,a.1.svs,tumor,60\nq,007,normal,70\n"
+
+
+def save_h5(path, **arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+
+
+WRITERS = {
+    "npy": lambda stem, bag: np.save(f"{stem}.npy", bag),
+    "npy float16": lambda stem, bag: np.save(f"{stem}.npy", np.asfortranarray(bag, ">f2")),
+    "pt": lambda stem, bag: torch.save(torch.tensor(bag, requires_grad=True), f"{stem}.pt"),
+    "pt bfloat16": lambda stem, bag: torch.save(torch.tensor(bag).bfloat16(), f"{stem}.pt"),
+    "pt dictionary": lambda stem, bag: torch.save({"features": torch.tensor(bag)[None].half()}, f"{stem}.pt"),
+    "h5": lambda stem, bag: save_h5(f"{stem}.h5", features=bag),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "features").mkdir()
+    np.save(tmp_path / "features" / "a.1.npy", FIRST)
+    return tmp_path / "features"
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_files_give_what_memory_gives(read_text, folder, monkeypatch, kind):
+    WRITERS[kind](folder / "007", SECOND)
+    monkeypatch.chdir(folder.parent)
+    dataset = read_text(TABLE, features="features")
+    assert (dataset.ids, dataset.groups, dataset.labels.tolist()) == (("a.1.svs", "007"), ("p", "q"), [1, 0])
+    assert "ignored columns: 'age'" in dataset.notes
+    assert dataset.coordinates is None
+    monkeypatch.chdir(folder)  # a worker has another working directory
+    bags = pickle.loads(pickle.dumps(dataset.bags))
+    assert [bag.tolist() for bag in bags] == [FIRST.tolist(), SECOND.tolist()]
+    assert all(bag.dtype == np.float32 and bag.flags.writeable for bag in bags)
+    assert (bags.sizes.tolist(), bags.width, bags.fingerprint) == ([2, 1], 3, MemoryBags([FIRST, SECOND]).fingerprint)
+
+
+def test_clam_folders_give_coordinates(read_text, folder):
+    for name in ("h5_files", "pt_files"):
+        (folder / name).mkdir()
+    save_h5(folder / "h5_files" / "007.h5", features=SECOND, coords=[[256, 2**24 + 1]])
+    WRITERS["pt"](folder / "pt_files" / "007", SECOND)
+    coordinates = pickle.loads(pickle.dumps(read_text(TABLE, features=str(folder)).coordinates))
+    assert (coordinates[0], coordinates[1].tolist()) == (None, [[256, 2**24 + 1]])
+
+
+def test_a_path_column_starts_from_the_table(read_text, folder):
+    np.save(folder / "b.npy", SECOND)
+    dataset = read_text("Path;Label\nfeatures/b.npy;0\nfeatures\\a.1.npy;1\n")
+    assert [bag.tolist() for bag in dataset.bags] == [SECOND.tolist(), FIRST.tolist()]
+
+
+def test_new_bags_come_as_a_list_or_a_folder(read_text, folder):
+    listed = read_text("New cohort\nslide_id\na.1\n", labelled=False, features=str(folder))
+    for dataset in (listed, read_file(folder, ReadOptions(), labelled=False)):
+        assert (dataset.ids, dataset.labels.tolist(), dataset.bags[0].tolist()) == (("a.1",), [-1], FIRST.tolist())
+    with pytest.raises(InputError, match=r"is a folder.*--features"):
+        read_file(folder, ReadOptions())
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda stem: None, "line 3: bag '007' has no feature file.* 1 of 2 bags.*holds 'a.1.npy'"),
+        (lambda stem: WRITERS["npy"](stem, SECOND * np.inf), "007.npy, instance 1, feature 1: the value is infinite"),
+        (lambda stem: WRITERS["pt"](stem, SECOND * 1e38), "007.pt, instance 1, feature 1: .* too large for float32"),
+        (lambda stem: WRITERS["h5"](stem, np.zeros((0, 3))), "007.h5 is empty"),
+        (lambda stem: WRITERS["npy"](stem, np.ones((2, 4))), "007.npy has 4 features, but the bags before it have 3"),
+        (lambda stem: WRITERS["npy"](stem, np.ones(3)), r"007.npy has the shape \(3,\)"),
+        (lambda stem: [WRITERS[kind](stem, SECOND) for kind in ("npy", "pt")], "more than one feature file"),
+        (lambda stem: save_h5(f"{stem}.h5", coords=[[0, 0]]), "007.h5 has no 'features'. It holds 'coords'"),
+        (lambda stem: save_h5(f"{stem}.h5", features=FIRST, coords=[[0, 0]]), "2 instances, but its coords"),
+        (lambda stem: torch.save([torch.ones(3)], f"{stem}.pt"), "007.pt holds a list"),
+        (lambda stem: Path(f"{stem}.pt").write_bytes(b""), "007.pt cannot be read"),
+        (lambda stem: Path(f"{stem}.h5").write_bytes(b"text"), "007.h5 cannot be read"),
+    ],
+)
+def test_bad_files_are_refused(read_text, folder, write, message):
+    write(folder / "007")
+    with pytest.raises(InputError, match=message):
+        read_text(TABLE, features=str(folder))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("p,a.1.svs,tumor,60", "line 2: bag 'a.1.svs' is listed again on line 4"), ("r,a.1,tumor,1", "the same file")],
+)
+def test_a_slide_cannot_count_twice(read_text, folder, row, message):
+    np.save(folder / "007.npy", SECOND)
+    with pytest.raises(InputError, match=message):
+        read_text(TABLE + row, features=str(folder))
+
+
+def test_a_missing_folder_is_named(read_text, tmp_path):
+    with pytest.raises(InputError, match="nowhere cannot be read as a folder"):
+        read_text(TABLE, features=str(tmp_path / "nowhere"))
+
+
+@pytest.mark.parametrize("suffix", [".pt", ".npy"])
+def test_pickled_objects_never_run(read_text, folder, suffix):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(folder / "ran"),)
+
+    if suffix == ".pt":
+        torch.save(MakesFolder(), folder / "007.pt")
+    else:
+        np.save(folder / "007.npy", np.array([[MakesFolder()]]))
+    with pytest.raises(InputError, match=f"007{suffix}"):
+        read_text(TABLE, features=str(folder))
+    assert not (folder / "ran").exists()
+
+
+def test_a_huge_bag_is_refused_by_its_shape_alone(read_text, folder):
+    with h5py.File(folder / "007.h5", "w") as file:
+        file.create_dataset("features", (10**12, 3), "f4", chunks=(8, 3))
+    with pytest.raises(InputError, match="instances in a bag is past the limit"):
+        read_text(TABLE, features=str(folder))
+
+
+def test_bags_stay_on_disk(tmp_path):
+    bag = np.ones((250, 200), np.float32)
+    for index in range(60):
+        np.save(tmp_path / f"{index:02}.npy", bag)
+    read_file(tmp_path, ReadOptions(), labelled=False)  # so that imports are not counted
+    tracemalloc.start()
+    bags = read_file(tmp_path, ReadOptions(), labelled=False).bags
+    total = sum(float(read.sum()) for read in bags)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert total == 60 * bag.size
+    assert peak < 10 * bag.nbytes
+    np.save(tmp_path / "00.npy", bag[:5])
+    with pytest.raises(InputError, match="has changed"):
+        bags[0]
+
+
+@pytest.mark.skipif("MIL_BENCH_DATA" not in os.environ, reason="needs the benchmark files")
+def test_tcga_kidney():
+    kidney = Path(os.environ["MIL_BENCH_DATA"]).parent / "tcga-kidney"
+    dataset = read_file(kidney / "slides.csv", ReadOptions(features=str(kidney / "features")))
+    assert dict(zip(dataset.classes, np.bincount(dataset.labels), strict=True)) == {
+        "CCRCC": 146,
+        "CHRCC": 53,
+        "PRCC": 96,
+    }
+    assert (len(set(dataset.groups)), dataset.bags.width) == (256, 192)
