@@ -43,7 +43,11 @@ class MemoryBags:
         self.sizes = np.array([len(bag) for bag in arrays])
         self.width = int(arrays[0].shape[1])
         self.fingerprint = digest([bag_digest(bag) for bag in arrays])
-        self._bags = [sparse.csr_array(bag) if (bag == 0).mean() > SPARSE_ABOVE else bag for bag in arrays]
+        self.nonzeros = np.array([np.count_nonzero(bag != 0) for bag in arrays])
+        self._bags = [
+            sparse.csr_array(bag) if 1 - count / max(bag.size, 1) > SPARSE_ABOVE else bag
+            for bag, count in zip(arrays, self.nonzeros, strict=True)
+        ]
 
     def __len__(self) -> int:
         return len(self._bags)

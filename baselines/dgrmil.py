@@ -1,0 +1,106 @@
+"""DGR-MIL: five learned global vectors, kept diverse and drawn to the positive bags, form a query over the instances.
+
+The instance score is that query's attention.
+
+Departures: softmax cross-entropy replaces binary cross-entropy on one-hot targets. The five further queries, whose
+outputs the official model discards, are not computed. With more than two classes, every class but the first moves
+the positive centre. Under `paper` the bag's cross-entropy is the only loss: GDF-MIL's training loop turns the
+diversity loss off and adds the alignment loss during warm-up alone.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mil_bench.layers.attention import QueryAttention
+from mil_bench.layers.basic import InputLinear, RowDropout
+from mil_bench.layers.batch import Batch
+from mil_bench.layers.nystrom import WIDTH, NystromAttention
+from mil_bench.model import MILModel, Output
+from mil_bench.registry import register
+
+GLOBALS, CENTRE_MEMORY, EXTRA_WEIGHT, WARM_UP_EPOCHS = 5, 0.4, 0.1, 9
+
+
+def alignment_loss(vectors: Tensor, centres: Tensor) -> Tensor:
+    """Global vectors [5, h] against each bag's negative and positive centres [B, 2, h]."""
+    cosines = F.normalize(centres, dim=2) @ F.normalize(vectors, dim=1).T
+    return (1 - cosines[:, 1] + cosines[:, 0]).relu().mean()
+
+
+def diversity_loss(vectors: Tensor) -> Tensor:
+    """−ln det of the Gram matrix of the unit vectors, by elimination, as a library solver would wait on the device."""
+    units = F.normalize(vectors, dim=1)
+    remainder = units @ units.T + 1e-10 * torch.eye(len(units), device=units.device, dtype=units.dtype)
+    pivots = []
+    for _ in range(len(units)):
+        pivots.append(remainder[0, 0].clamp_min(1e-10))
+        remainder = remainder[1:, 1:] - remainder[1:, :1] * remainder[:1, 1:] / pivots[-1]
+    return -torch.stack(pivots).log().sum()
+
+
+@register("dgrmil")
+class DGRMIL(MILModel):
+    display_name = "DGR-MIL"
+    citation = (
+        "Zhu et al., DGR-MIL: Exploring Diverse Global Representation in Multiple Instance Learning for Whole Slide "
+        "Image Classification, ECCV 2024"
+    )
+    order_dependent = True
+    paper_options = {"bag_loss_only": True}
+    centres: Tensor
+
+    def __init__(self, in_dim: int, num_classes: int, bag_loss_only: bool = False) -> None:
+        super().__init__()
+        self.bag_loss_only = bag_loss_only
+        self.global_vectors = nn.Parameter(torch.randn(GLOBALS, in_dim))
+        self.class_token = nn.Parameter(torch.randn(WIDTH))
+        self.register_buffer("centres", torch.randn(2, WIDTH))  # negative, positive
+        self.embed, self.refine = InputLinear(in_dim, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.embed_dropout, self.block_dropout = RowDropout(0.1), RowDropout(0.4)
+        self.instance_attention, self.global_attention = NystromAttention(), NystromAttention()
+        self.instance_norm_in, self.instance_norm_out = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.global_norm_in, self.global_norm_out = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.query = nn.Linear(WIDTH, WIDTH)
+        self.cross_attention = QueryAttention(WIDTH, heads=8, scale=1 / 8, dropout=0.4)
+        self.cross_output = nn.Linear(WIDTH, WIDTH)
+        self.head, self.head_norm = nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)
+        self.classifier = nn.Linear(WIDTH, num_classes)
+        for layer in (self.query, self.cross_attention.key, self.cross_attention.value):
+            nn.init.xavier_uniform_(layer.weight, gain=2**-0.5)
+        nn.init.xavier_uniform_(self.cross_output.weight)
+        nn.init.zeros_(self.cross_output.bias)
+
+    def forward(self, bags: Batch) -> Output:
+        embedded = self.embed_dropout(self.refine(self.embed_dropout(self.embed(bags).relu_())).relu_())
+        update = self.instance_attention(self.instance_norm_in(embedded), bags)
+        instances = self.instance_norm_out(embedded + self.block_dropout(update))
+
+        vectors = self.refine(self.embed(self.global_vectors).relu()).relu()
+        tokens = self.global_norm_in(torch.cat([self.class_token[None], vectors]))
+        update, _ = self.global_attention.first(tokens, bags.like([GLOBALS + 1]))
+        token = self.global_norm_out(self.class_token + self.block_dropout(update.expand(bags.count, -1)))
+
+        summary, attention = self.cross_attention(self.query(token), instances, bags)
+        output = Output(self.classifier(self.head_norm(self.head(self.cross_output(summary)))), attention)
+        if self.training and bags.host_labels is not None and not self.bag_loss_only:
+            centres = self.move_centres(bags, bags.mean(embedded.detach()), bags.host_labels)
+            if bags.epoch >= WARM_UP_EPOCHS:
+                output.losses = {
+                    "alignment": EXTRA_WEIGHT * alignment_loss(vectors, centres),
+                    "diversity": EXTRA_WEIGHT * diversity_loss(vectors),
+                }
+        return output
+
+    def move_centres(self, bags: Batch, means: Tensor, labels: np.ndarray) -> Tensor:
+        """Let each bag in turn move its class's centre. Returns the centres after each bag: [B, 2, h]."""
+        mixture = np.eye(2, 2 + bags.count)  # each centre as a mix of the old centres and the bags' means
+        after_each = []
+        for index, side in enumerate(np.minimum(labels, 1)):
+            mixture[side] *= CENTRE_MEMORY
+            mixture[side, 2 + index] = 1 - CENTRE_MEMORY
+            after_each.append(mixture.copy())
+        centres = bags.tensor(np.stack(after_each)) @ torch.cat([self.centres, means])
+        self.centres.copy_(centres[-1])
+        return centres

@@ -1,0 +1,47 @@
+"""DSMIL: one stream finds each class's critical instance, and the other pools the bag by likeness to it.
+
+The prediction is the second stream's, as by the official default. Departure: there is a softmax over C logits, where
+the official code for the classical datasets has one sigmoid output.
+"""
+
+import torch.nn.functional as F
+from torch import nn
+
+from mil_bench.layers.basic import InputLinear, of_main_class, tanh
+from mil_bench.layers.batch import Batch
+from mil_bench.layers.neighbors import gather_rows
+from mil_bench.model import MILModel, Output
+from mil_bench.registry import register
+
+QUERY_WIDTH = 128
+
+
+@register("dsmil")
+class DSMIL(MILModel):
+    display_name = "DSMIL"
+    citation = (
+        "Li, Li and Eliceiri, Dual-stream Multiple Instance Learning Network for Whole Slide Image Classification "
+        "with Self-supervised Contrastive Learning, CVPR 2021"
+    )
+
+    def __init__(self, in_dim: int, num_classes: int) -> None:
+        super().__init__()
+        self.instance_classifier = InputLinear(in_dim, num_classes)
+        self.embed = InputLinear(in_dim, QUERY_WIDTH)
+        self.query = nn.Linear(QUERY_WIDTH, QUERY_WIDTH)
+        self.classifier = nn.Linear(num_classes * in_dim, num_classes)
+
+    def forward(self, bags: Batch) -> Output:
+        instance_logits = self.instance_classifier(bags)
+        critical = bags.argmax(instance_logits)
+        queries = tanh(self.query(self.embed(bags).relu_()))
+        likeness = bags.pad(queries) @ gather_rows(queries, critical).mT * QUERY_WIDTH**-0.5
+        attention = bags.unpad((likeness + bags.mask_bias[:, :, None]).softmax(1))
+        logits = self.classifier(bags.pool_features(attention).flatten(1))
+        output = Output(logits, of_main_class(attention.detach(), logits, bags))
+        if bags.labels is not None:
+            output.losses = {
+                "bag": F.cross_entropy(logits, bags.labels) / 2,
+                "critical": F.cross_entropy(instance_logits.gather(0, critical), bags.labels) / 2,
+            }
+        return output

@@ -1,0 +1,15 @@
+"""MaxMIL: classify every instance, and take each class's highest logit. The network is MeanMIL's."""
+
+from torch import Tensor
+
+from baselines.meanmil import MeanMIL
+from mil_bench.layers.batch import Batch
+from mil_bench.registry import register
+
+
+@register("maxmil")
+class MaxMIL(MeanMIL):
+    display_name = "MaxMIL"
+
+    def pool(self, instance_logits: Tensor, bags: Batch) -> Tensor:
+        return bags.max(instance_logits)

@@ -1,0 +1,141 @@
+"""TAD-Graph: a stochastic gate on each node splits the graph into the part that decides the label and the rest.
+
+The instance score is the gate times the classifier's attention.
+
+Departures: bags have no slide coordinates, so edges join each instance to its six nearest in feature space, and the
+angle bin of every edge is 0. The width is the model's built-in 128 (the official configuration's is `width=512`),
+and gradients are not accumulated beyond the protocol's batch. Three faults of the official code are not copied: its
+third pass sees features gated twice, its edge gates land on the wrong edges, and its last dropout stays on at
+evaluation. Under `paper` the loss is that of GDF-MIL's training loop: cross-entropy plus 0.1 of the information term.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mil_bench.layers.attention import GatedScores
+from mil_bench.layers.basic import Dropout, InputLinear
+from mil_bench.layers.batch import Batch
+from mil_bench.layers.layout import Layout
+from mil_bench.layers.neighbors import gather_rows, nearest, neighbor_sum
+from mil_bench.model import MILModel, Output
+from mil_bench.registry import register
+
+NEIGHBORS, BINS = 6, 11
+
+
+def neighbor_graph(bag: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """For each node and its six nearest: indices [n, 7], length bins [n, 7, 11], and -inf at spare slots [n, 7].
+
+    An edge's bins are one-hot, and the self-loop's are the mean of the node's edges'.
+    """
+    lengths, others = nearest(bag.dense, NEIGHBORS)
+    count, spare = others.shape[1], NEIGHBORS - others.shape[1]
+    if count:  # the 1e-5 keeps a length that lies on a border, but for rounding, in the upper bin
+        lengths = ((BINS - 1) * lengths / lengths.max().clamp_min(1e-300) + 1e-5).floor()
+    bins = (lengths[:, :, None] == torch.arange(BINS, device=bag.device)).to(bag.dtype)
+    bins = torch.cat([bins.sum(1, keepdim=True) / max(count, 1), bins], 1)
+    neighbors = torch.cat([torch.arange(bag.total, device=bag.device)[:, None], others], 1)
+    bias = F.pad(bins.new_zeros(neighbors.shape), (0, spare), value=-torch.inf)
+    return F.pad(neighbors, (0, spare)), F.pad(bins, (0, 0, 0, spare)), bias
+
+
+def instance_norm(values: Tensor, bags: Layout) -> Tensor:
+    centred = values - bags.spread(bags.mean(values))
+    return centred * bags.spread((bags.mean(centred.square()) + 1e-5).rsqrt())
+
+
+def prior(epoch: int) -> float:
+    return max(0.5, 1 - 0.05 * (epoch // 5))
+
+
+def information_loss(gates: Tensor, rate: float, bags: Layout) -> Tensor:
+    rest = 1 - gates
+    terms = gates * (gates / rate + 1e-8).log() + rest * (rest / (1 - rate + 1e-8) + 1e-8).log()
+    return bags.mean(terms).mean()
+
+
+def uniformity_loss(logits: Tensor) -> Tensor:
+    return -math.log(logits.shape[1]) - logits.log_softmax(1).mean()
+
+
+class GatedEncoder(nn.Module):
+    """One GATv2 layer with edge features, in which a gate scales a node's input and both ends of its messages."""
+
+    def __init__(self, in_dim: int, width: int) -> None:
+        super().__init__()
+        self.embed, self.dropout = InputLinear(in_dim, width), Dropout(0.25)
+        self.source, self.target = nn.Linear(width, width), nn.Linear(width, width)
+        self.length_table, self.angle_table = (nn.Parameter(torch.randn(BINS, width)) for _ in range(2))
+        self.edge = nn.Linear(2 * width, width, bias=False)
+        self.score = nn.Linear(width, 1, bias=False)
+        self.bias = nn.Parameter(torch.zeros(width))
+        for layer in (self.source, self.target, self.edge, self.score):
+            nn.init.xavier_uniform_(layer.weight)
+
+    def prepare(self, bags: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """What the passes share: the ungated projection, the neighbours, their edge terms and their score bias."""
+        neighbors, bins, bias = map(torch.cat, bags.remember(neighbor_graph))
+        edge_kinds = self.edge(torch.cat([self.length_table, self.angle_table[:1].expand(BINS, -1)], 1))
+        return bags.times(self.embed.weight), neighbors + bags.spread(bags.starts)[:, None], bins @ edge_kinds, bias
+
+    def forward(self, prepared: tuple[Tensor, Tensor, Tensor, Tensor], gates: Tensor) -> Tensor:
+        projected, neighbors, edges, bias = prepared
+        assert self.embed.bias is not None
+        embedded = self.dropout(torch.addcmul(self.embed.bias, gates[:, None], projected).relu_())
+        sources = self.source(embedded)
+        pairs = (gather_rows(sources, neighbors) + edges).add_(self.target(embedded)[:, None])
+        attention = (F.leaky_relu_(pairs, 0.2) @ self.score.weight[0] + bias).softmax(1)
+        weights = attention * gates[:, None] * gather_rows(gates, neighbors)
+        return (neighbor_sum(sources, neighbors, weights) + self.bias).relu_()
+
+
+@register("tadgraph")
+class TADGraph(MILModel):
+    display_name = "TAD-Graph"
+    citation = (
+        "Wang et al., TAD-Graph: Enhancing Whole Slide Image Analysis via Task-Aware Subgraph Disentanglement, "
+        "IEEE TMI 2025"
+    )
+    graph = True
+    paper_options = {"information_weight": 0.1, "uniformity_weight": 0.0}
+
+    def __init__(
+        self,
+        in_dim: int,
+        num_classes: int,
+        width: int = 128,
+        information_weight: float = 0.5,
+        uniformity_weight: float = 0.5,
+    ) -> None:
+        super().__init__()
+        self.information_weight, self.uniformity_weight = information_weight, uniformity_weight
+        self.encoder = GatedEncoder(in_dim, width)
+        self.gate_layers = nn.ModuleList([nn.Linear(width, 2 * width), nn.Linear(2 * width, width)])
+        self.gate_score = nn.Linear(width, 1)
+        self.scores, self.classifier = GatedScores(width, 256, dropout=0.25), nn.Linear(width, num_classes)
+        self.dropout = Dropout(0.2)
+
+    def gates(self, nodes: Tensor, bags: Layout) -> Tensor:
+        for layer in self.gate_layers:
+            nodes = self.dropout(instance_norm(layer(nodes), bags).relu_())
+        scores = self.gate_score(nodes).squeeze(1)
+        return (scores + torch.rand_like(scores).logit(1e-7) if self.training else scores).sigmoid()
+
+    def classify(self, nodes: Tensor, bags: Layout) -> tuple[Tensor, Tensor]:
+        attention = bags.softmax(self.scores(nodes).squeeze(1))
+        return self.classifier(self.dropout(bags.pool(attention, nodes))), attention
+
+    def forward(self, bags: Batch) -> Output:
+        prepared = self.encoder.prepare(bags)
+        gates = self.gates(self.encoder(prepared, prepared[0].new_ones(bags.total)), bags)
+        logits, attention = self.classify(self.encoder(prepared, gates), bags)
+        output = Output(logits, (gates * attention).detach())
+        if bags.labels is not None:
+            output.losses["information"] = self.information_weight * information_loss(gates, prior(bags.epoch), bags)
+            if self.uniformity_weight:
+                rest, _ = self.classify(self.encoder(prepared, 1 - gates), bags)
+                output.losses["uniformity"] = self.uniformity_weight * uniformity_loss(rest)
+        return output

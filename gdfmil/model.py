@@ -1,0 +1,79 @@
+"""GDF-MIL: map a bag to cluster nodes, learn a graph over them, and fuse its summary with an attention pooling.
+
+The paper's equations do not fit together as printed, so this is the released model. Against the paper, it has a
+temperature of 0.5 (not 1), a one-layer encoder, a gate that weighs the graph vector against a blend of both vectors,
+and a classifier of width 256 (not 128).
+
+Departures from the release: weights that it never uses are left out, and the Gumbel noise is off at evaluation, so
+that predictions repeat. Under `paper` the noise stays on.
+"""
+
+import torch.nn.functional as F
+from torch import nn
+
+from gdfmil.abmm import BagMapping
+from gdfmil.dgsl import GraphLearning
+from gdfmil.dpff import Fusion, GatedBagPath, GraphPath, MultiHeadBagPath
+from mil_bench.layers.basic import Dropout, InputLinear
+from mil_bench.layers.batch import Batch
+from mil_bench.model import MILModel, Output, require
+from mil_bench.registry import register
+
+WIDTH, OUT_WIDTH = 256, 128
+BAG_PATHS = {"gated": GatedBagPath, "multihead": MultiHeadBagPath, "off": None}
+GRAPH_PATHS = ("clusters", "instances", "off")
+
+
+@register("gdfmil")
+class GDFMIL(MILModel):
+    display_name = "GDF-MIL"
+    citation = (
+        "Zhang, Zhou, Liu and Zhang, Rethinking Multi-Instance Learning Through Graph-Driven Fusion: A Dual-Path "
+        "Approach to Adaptive Representation, AAAI 2026"
+    )
+    graph = True
+    paper_options = {"noise_at_evaluation": True}
+
+    def __init__(
+        self,
+        in_dim: int,
+        num_classes: int,
+        clusters: int = 10,
+        neighbors: int = 10,
+        temperature: float = 0.5,
+        bag_path: str = "gated",
+        graph_path: str = "clusters",
+        noise_at_evaluation: bool = False,
+    ) -> None:
+        super().__init__()
+        require(
+            min(clusters, neighbors) >= 1 and temperature > 0, "clusters, neighbors and temperature must be positive"
+        )
+        require(bag_path in BAG_PATHS, f"bag_path must be one of {', '.join(BAG_PATHS)}")
+        require(graph_path in GRAPH_PATHS, f"graph_path must be one of {', '.join(GRAPH_PATHS)}")
+        require((bag_path, graph_path) != ("off", "off"), "one of the two paths must be on")
+        require(graph_path != "clusters" or neighbors <= clusters, f"neighbors cannot exceed clusters ({clusters})")
+        bag_path_class, has_graph = BAG_PATHS[bag_path], graph_path != "off"
+
+        self.embed = InputLinear(in_dim, WIDTH)
+        self.mapping = (
+            BagMapping(WIDTH, clusters, temperature, noise_at_evaluation) if graph_path == "clusters" else None
+        )
+        self.graph_learning = GraphLearning(WIDTH, OUT_WIDTH, neighbors) if has_graph else None
+        self.graph_path = GraphPath(OUT_WIDTH) if has_graph else None
+        self.bag_path = bag_path_class(WIDTH, OUT_WIDTH) if bag_path_class else None
+        self.fusion = Fusion(OUT_WIDTH) if has_graph and bag_path_class else None
+        self.hidden, self.dropout = nn.Linear(OUT_WIDTH, WIDTH), Dropout(0.1)
+        self.classifier = nn.Linear(WIDTH, num_classes)
+
+    def forward(self, bags: Batch) -> Output:
+        embedded = F.leaky_relu(self.embed(bags))
+        vectors, attention = [], None
+        if self.graph_learning is not None and self.graph_path is not None:
+            nodes = embedded if self.mapping is None else self.mapping(embedded, bags)
+            vectors.append(self.graph_path(self.graph_learning(nodes, bags), bags))
+        if self.bag_path is not None:
+            from_bag, attention = self.bag_path(embedded, bags)
+            vectors.append(from_bag)
+        summary = vectors[0] if self.fusion is None else self.fusion(*vectors)
+        return Output(self.classifier(self.dropout(F.leaky_relu(self.hidden(summary)))), attention)

@@ -1,0 +1,38 @@
+"""`--max-instances`: a seeded subsample of each larger bag, the same for every model, fold and epoch."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mil_bench.data.dataset import Bags, Dataset
+from mil_bench.text import digest
+
+
+class SubsampledBags:
+    def __init__(self, whole: Bags, most: int, seed: int) -> None:
+        self.whole, self.most, self.seed = whole, most, seed
+        self.sizes, self.width = np.minimum(whole.sizes, most), whole.width
+        self.fingerprint = digest([whole.fingerprint, most, seed])
+
+    def kept(self, index: int) -> np.ndarray:
+        """The rows that stay, in their own order. They depend on the bag's size, not on its place in the dataset."""
+        size = int(self.whole.sizes[index])
+        return np.sort(np.random.default_rng([self.seed, size]).permutation(size)[: self.most])
+
+    def __len__(self) -> int:
+        return len(self.whole)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.whole[index][self.kept(index)]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
+
+
+def subsample(dataset: Dataset, most: int | None, seed: int) -> Dataset:
+    if most is None or dataset.bags.sizes.max() <= most:
+        return dataset
+    bags, labels = SubsampledBags(dataset.bags, most, seed), dataset.instance_labels
+    kept_labels = None if labels is None else [bag[bags.kept(index)] for index, bag in enumerate(labels)]
+    return replace(dataset, bags=bags, instance_labels=kept_labels, coordinates=None)

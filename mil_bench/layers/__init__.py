@@ -1,0 +1,1 @@
+"""What models share: packed batches, pooling, attention and neighbour search."""

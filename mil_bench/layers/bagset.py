@@ -1,0 +1,135 @@
+"""One side of a fold, such as its training bags, from which batches are cut."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from mil_bench.layers.batch import Bag, Batch
+from mil_bench.layers.layout import Layout, join
+
+BATCH_INSTANCES = 16_384  # the most that a batch holds when padded, unless one bag is larger
+_BATCH_BAGS = 32
+_RECOMPUTE_ABOVE = 100_000  # instances
+
+
+@dataclass(frozen=True, eq=False)
+class BagSet:
+    bags: Sequence[Bag]
+    width: int
+    device: torch.device
+    dtype: torch.dtype
+    labels: np.ndarray | None = None  # only training bags have them
+    batch_instances: int = BATCH_INSTANCES
+    _kept: dict[int, Batch] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, bags: Sequence[Any], labels: Sequence[int] | None = None, *, sparse: bool = False) -> "BagSet":
+        """From n×d tensors or arrays, as for `Batch.of`."""
+        batch = Batch.of(bags, labels, sparse=sparse)
+        return cls(batch.bags, batch.width, batch.device, batch.dtype, batch.host_labels)
+
+    def __len__(self) -> int:
+        return len(self.bags)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout([bag.size for bag in self.bags], self.device, self.dtype)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.layout.sizes
+
+    @property
+    def classes(self) -> np.ndarray:
+        """`labels`, for code that needs them."""
+        if self.labels is None:
+            raise ValueError("These bags are held out, so they have no labels.")
+        return self.labels
+
+    @property
+    def _on_disk(self) -> bool:
+        return callable(self.bags[0].source)
+
+    def subset(self, indices: np.ndarray) -> "BagSet":
+        labels = None if self.labels is None else self.labels[indices]
+        return replace(self, bags=[self.bags[index] for index in indices], labels=labels)
+
+    def batch(self, indices: Sequence[int] | np.ndarray) -> Batch:
+        """Some of the bags, without their labels."""
+        return Batch([self.bags[index] for index in indices], self.width, self.device, self.dtype)
+
+    def sample_instances(self, most: int, random: np.random.Generator) -> tuple[Tensor, np.ndarray]:
+        """All the instances, or a random `most` of them, and the bag of each."""
+        layout = self.layout
+        rows = np.sort(random.choice(layout.total, min(most, layout.total), replace=False))
+        owners, places = layout.host_owners[rows], layout.host_positions[rows]
+        parts = [self.batch([bag]).dense[layout.tensor(places[owners == bag])] for bag in np.unique(owners)]
+        return torch.cat(parts), owners
+
+    def _cut(self, units: np.ndarray, most: int) -> list[np.ndarray]:
+        """Sort rows of bag indices by size and deal them into batches, never parting a row."""
+        longest = self.sizes[units].max(1)
+        order = np.argsort(longest, kind="stable")
+        borders = [0]
+        for place, size in enumerate(longest[order].tolist()):
+            bags = (place + 1 - borders[-1]) * units.shape[1]
+            if place > borders[-1] and (bags * size > self.batch_instances or bags > most):
+                borders.append(place)
+        return [part.ravel() for part in np.split(units[order], borders[1:])]
+
+    def pieces(self, step: np.ndarray, epoch: int) -> Iterator[tuple[Batch, float]]:
+        """One training step as labelled batches that fit in memory, each with its share of the step's bags."""
+        for indices in self._cut(step, 4 * _BATCH_BAGS):
+            bags = [self.bags[index] for index in indices]
+            batch = Batch(bags, self.width, self.device, self.dtype, self.classes[indices], epoch)
+            yield batch, len(indices) / step.size
+
+    @cached_property
+    def _chunks(self) -> list[np.ndarray]:
+        return self._cut(np.arange(len(self))[:, None], _BATCH_BAGS)
+
+    def _chunk(self, number: int) -> Batch:
+        if self._on_disk:
+            return self.batch(self._chunks[number])
+        if number not in self._kept:
+            self._kept[number] = self.batch(self._chunks[number])
+        return self._kept[number]
+
+    def batches(self) -> Iterator[Batch]:
+        """Every bag once, without labels, smallest first. `by_bag` and `by_instance` restore the order."""
+        return map(self._chunk, range(len(self._chunks)))
+
+    @cached_property
+    def _unsort(self) -> tuple[Tensor, Tensor]:
+        order = np.concatenate(self._chunks)
+        places = np.argsort(order)
+        starts = self.layout.like(self.sizes[order]).host_starts[places]
+        rows = starts[self.layout.host_owners] + self.layout.host_positions
+        return self.layout.tensor(places), self.layout.tensor(rows)
+
+    def by_bag(self, parts: Sequence[Tensor]) -> Tensor:
+        return join(parts).index_select(0, self._unsort[0])
+
+    def by_instance(self, parts: Sequence[Tensor]) -> Tensor:
+        return join(parts).index_select(0, self._unsort[1])
+
+    def map(self, function: Callable[[Batch], Tensor]) -> Tensor:
+        """A row for each bag, in order. On large data the backward pass recomputes each batch, to bound memory."""
+
+        def run(number: int, _: Tensor) -> Tensor:  # the tensor tells `checkpoint` whose random state to keep
+            return function(self._chunk(number))
+
+        recompute = torch.is_grad_enabled() and (self._on_disk or self.layout.total > _RECOMPUTE_ABOVE)
+        marker = self.layout.lengths
+        return self.by_bag(
+            [
+                checkpoint(run, number, marker, use_reentrant=False) if recompute else run(number, marker)
+                for number in range(len(self._chunks))
+            ]
+        )

@@ -1,0 +1,134 @@
+"""What a model's forward pass receives: some bags, packed with no padding, dense or sparse."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mil_bench.layers.layout import Layout, join
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """The non-zero entries of a matrix, row after row."""
+
+    columns: Tensor
+    values: Tensor
+    row_counts: np.ndarray
+
+    @classmethod
+    def of(cls, dense: Tensor) -> "SparseRows":
+        rows, columns = dense.nonzero(as_tuple=True)
+        return cls(columns, dense[rows, columns], np.bincount(rows.cpu().numpy(), minlength=len(dense)))
+
+
+@dataclass
+class Allowance:
+    """The memory that the bags of one fold may still spend on remembered graphs."""
+
+    bytes_left: int = 2**30
+
+
+@dataclass(eq=False)
+class Bag:
+    size: int
+    source: Tensor | SparseRows | Callable[[], Tensor]  # a callable reads the bag from disk when it is needed
+    allowance: Allowance = field(default_factory=Allowance)
+    memo: dict[Hashable, tuple[Tensor, ...]] = field(default_factory=dict)
+
+
+class Batch(Layout):
+    """B bags with T instances in all. `labels` is set in training only, and `epoch` counts from 0."""
+
+    def __init__(
+        self,
+        bags: Sequence[Bag],
+        width: int,
+        device: torch.device,
+        dtype: torch.dtype,
+        labels: np.ndarray | None = None,
+        epoch: int = 0,
+    ) -> None:
+        super().__init__([bag.size for bag in bags], device, dtype)
+        self.bags, self.width, self.epoch = bags, width, epoch
+        self.host_labels = labels
+        self.labels = None if labels is None else self.tensor(labels)
+        self.is_sparse = isinstance(bags[0].source, SparseRows)
+
+    @classmethod
+    def of(
+        cls, bags: Sequence[Any], labels: Sequence[int] | None = None, *, sparse: bool = False, epoch: int = 0
+    ) -> "Batch":
+        """Pack n×d tensors, or arrays (taken as float32)."""
+        tensors = [bag if isinstance(bag, Tensor) else torch.tensor(bag, dtype=torch.float32) for bag in bags]
+        packed = [Bag(len(bag), SparseRows.of(bag) if sparse else bag) for bag in tensors]
+        classes = None if labels is None else np.array(labels, dtype=np.int64)
+        return cls(packed, tensors[0].shape[1], tensors[0].device, tensors[0].dtype, classes, epoch)
+
+    @cached_property
+    def _entries(self) -> SparseRows:
+        parts = [bag.source for bag in self.bags if isinstance(bag.source, SparseRows)]
+        return SparseRows(
+            join([part.columns for part in parts]),
+            join([part.values for part in parts]),
+            np.concatenate([part.row_counts for part in parts]),
+        )
+
+    @cached_property
+    def _entry_starts(self) -> Tensor:
+        return self.tensor(np.cumsum(self._entries.row_counts) - self._entries.row_counts)
+
+    @cached_property
+    def _entry_rows(self) -> Tensor:
+        return self.tensor(np.repeat(np.arange(self.total), self._entries.row_counts))
+
+    @cached_property
+    def dense(self) -> Tensor:
+        """[T, d] the features. Do not write to it. On sparse data, `times` and `pool_features` are far cheaper."""
+        if self.is_sparse:
+            dense = torch.zeros(self.total, self.width, device=self.device, dtype=self.dtype)
+            return dense.index_put_((self._entry_rows, self._entries.columns), self._entries.values)
+        sources: list[Any] = [bag.source for bag in self.bags]
+        return join([source() if callable(source) else source for source in sources])
+
+    def times(self, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+        """The features times a [d, h] matrix, plus a bias: [T, h]."""
+        if not self.is_sparse:
+            return self.dense @ matrix if bias is None else torch.addmm(bias, self.dense, matrix)
+        entries = self._entries
+        product = F.embedding_bag(
+            entries.columns, matrix, self._entry_starts, mode="sum", per_sample_weights=entries.values
+        )
+        return product if bias is None else product.add_(bias)
+
+    def pool_features(self, weights: Tensor) -> Tensor:
+        """Sums of the raw features under weights [T, K]: [B, K, d]."""
+        if not self.is_sparse:
+            return self.pool(weights, self.dense)
+        terms = weights.index_select(0, self._entry_rows) * self._entries.values[:, None]
+        cells = self.owners[self._entry_rows] * self.width + self._entries.columns
+        sums = weights.new_zeros(self.count * self.width, weights.shape[1]).index_add(0, cells, terms)
+        return sums.view(self.count, self.width, -1).mT
+
+    def remember(self, build: Callable[["Batch"], tuple[Tensor, ...]]) -> list[tuple[Tensor, ...]]:
+        """`build` of each bag alone, computed once a fold: for graphs and whatever else training does not change.
+
+        Returns one tuple for each value that `build` returns, with an entry a bag.
+        """
+        built = []
+        for bag in self.bags:
+            result = bag.memo.get(build)
+            if result is None:
+                with torch.no_grad():
+                    result = build(Batch([bag], self.width, self.device, self.dtype))
+                cost = sum(part.nbytes for part in result)
+                if cost <= bag.allowance.bytes_left:
+                    bag.allowance.bytes_left -= cost
+                    bag.memo[build] = result
+            built.append(result)
+        return list(zip(*built, strict=True))

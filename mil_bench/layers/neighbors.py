@@ -1,0 +1,60 @@
+"""Distances and neighbour search inside a bag. Searches go in chunks of rows, so their memory is linear in its size."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mil_bench.layers.layout import Layout, join
+
+CHUNK_PAIRS = 2**23
+
+
+def distances(first: Tensor, second: Tensor) -> Tensor:
+    """Euclidean distances in float64, with exact zeros between equal rows."""
+    first, second = first.double(), second.double()
+    scale = first.square().sum(1, keepdim=True) + second.square().sum(1)
+    squares = torch.addmm(scale, first, second.T, alpha=-2)
+    return squares.masked_fill_(squares <= 1e-13 * scale, 0).sqrt_()
+
+
+def nearest(features: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each row's min(count, n − 1) nearest other rows, nearest first and lowest index on ties: distances, indices."""
+    size, features = len(features), features.double()
+    count = min(count, size - 1)
+    places = torch.arange(size, device=features.device)
+    found, indices = [], []
+    for rows in places.split(max(1, CHUNK_PAIRS // size)):
+        # Rounded to float32, distances that are equal but for the order of a sum tie.
+        gaps = distances(features[rows], features).float().scatter_(1, rows[:, None], torch.inf)
+        # Non-negative floats order as their bits do, so one integer key sorts by distance and then by index.
+        keys = gaps.view(torch.int32).long().mul_(size).add_(places)
+        indices.append(keys.topk(count, largest=False).indices)
+        found.append(gaps.gather(1, indices[-1]))
+    return join(found).double(), join(indices)
+
+
+def best_matches(queries: Tensor, keys: Tensor, layout: Layout, count: int) -> tuple[Tensor, Tensor]:
+    """For each row, the `count` highest query·key products within its bag: scores and packed rows, both [T, count].
+
+    A bag with fewer rows fills its spare slots with a score of -inf and its own first row.
+    """
+    scores, indices = [], []
+    for (_, group, own_queries), (_, _, own_keys) in zip(layout.split(queries), layout.split(keys), strict=True):
+        padded_keys, taken = group.pad(own_keys).mT, min(count, group.longest)
+        chunks = group.pad(own_queries).split(max(1, CHUNK_PAIRS // (group.count * group.longest)), 1)
+        best = [torch.baddbmm(group.mask_bias[:, None], chunk, padded_keys).topk(taken) for chunk in chunks]
+        spare = (0, count - taken)
+        scores.append(F.pad(group.unpad(torch.cat([top.values for top in best], 1)), spare, value=-torch.inf))
+        indices.append(F.pad(group.unpad(torch.cat([top.indices for top in best], 1)), spare))
+    found = join(scores)
+    return found, join(indices).masked_fill(found.isneginf(), 0) + layout.spread(layout.starts)[:, None]
+
+
+def gather_rows(values: Tensor, neighbors: Tensor) -> Tensor:
+    """[T, h] at rows [T, k] -> [T, k, h]."""
+    return values.index_select(0, neighbors.flatten()).unflatten(0, neighbors.shape)
+
+
+def neighbor_sum(values: Tensor, neighbors: Tensor, weights: Tensor) -> Tensor:
+    """The weighted sum of `gather_rows`, without building it: [T, h]."""
+    return F.embedding_bag(neighbors, values, mode="sum", per_sample_weights=weights)

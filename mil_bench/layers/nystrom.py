@@ -1,0 +1,147 @@
+"""Nyström self-attention (Xiong et al., AAAI 2021) with 8 heads and 256 landmarks, computed exactly but cheaply.
+
+The method fills each sequence with zero rows up to a multiple of 256, does not mask them, and inverts the landmark
+attention A by six steps of Z <- Z(13 − AZ(15 − AZ(7 − AZ)))/4 from Z = Aᵀ/c. Two identities save most of the work.
+
+- Below 256 tokens every token is a landmark. The filler rows are all alike, so a few weighted rows can stand for
+  them, and the matrices shrink from 256 to about the length of the sequence.
+- In terms of the residual E = I − AZ, a step is E <- E²(3E + E²)/4, two products in place of four, and it multiplies
+  Z by I + E + E² + E³/4.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mil_bench.layers.layout import Layout, join
+
+WIDTH, HEADS, LANDMARKS, KERNEL, STEPS = 512, 8, 256, 33, 6
+_HEAD_WIDTH = WIDTH // HEADS
+_SCALE = _HEAD_WIDTH**-0.5
+_SLACK = 900  # the cost is cubic in the padded length, so groups are kept tight
+
+
+def _first_residual(attention: Tensor, norm: Tensor) -> Tensor:
+    identity = torch.eye(attention.shape[-1], device=attention.device, dtype=attention.dtype)
+    return torch.baddbmm(identity, attention / norm, attention.mT, alpha=-1)
+
+
+def _next_residual(residual: Tensor) -> Tensor:
+    square = torch.bmm(residual, residual)
+    return torch.bmm(square, torch.lerp(residual, square, 0.25))
+
+
+def _heads(rows: Tensor, layout: Layout, length: int) -> tuple[Tensor, ...]:
+    """[T, k·512] -> k tensors [B·8, length, 64], with zero rows after each sequence."""
+    padded = layout.pad(rows, length=length).view(layout.count, length, -1, HEADS, _HEAD_WIDTH)
+    return padded.permute(2, 0, 3, 1, 4).flatten(1, 2).unbind()
+
+
+def _merged_length(layout: Layout) -> int:
+    """Room for at least one filler row, rounded up to a size that matrix kernels like."""
+    return layout.longest // 8 * 8 + 8
+
+
+def _short_mixing(queries: Tensor, keys: Tensor, layout: Layout) -> Tensor:
+    """A Z A for sequences under 256 tokens: [B·8, R, R], with the merged filler after the real rows."""
+    length, sizes = queries.shape[1], layout.sizes[:, None]
+    weights = np.where(np.arange(length) < sizes, 1.0, (LANDMARKS - sizes) / (length - sizes))
+    log_weights = layout.tensor(np.log(weights).repeat(HEADS, 0))[:, None]
+    balance = layout.tensor(np.sqrt(weights[:, :, None] / weights[:, None, :]))[:, None]
+    scores = torch.baddbmm(log_weights, queries, keys.mT, alpha=_SCALE)
+    attention = scores.softmax(2).unflatten(0, (-1, HEADS)) * balance
+    norm = (attention * balance).sum(2).amax((1, 2), keepdim=True).expand(-1, HEADS, 1).reshape(-1, 1, 1)
+    attention = attention.flatten(0, 1)
+    residual = _first_residual(attention, norm)
+    for _ in range(STEPS):
+        residual = _next_residual(residual)
+    return torch.baddbmm(attention, residual, attention, alpha=-1)
+
+
+def _long_factors(queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For one sequence [8, T, 64] of 256 tokens or more: the scaled key landmarks, A, and G at the real columns."""
+    filler = -queries.shape[1] % LANDMARKS
+    queries, keys = F.pad(queries, (0, 0, filler, 0)), F.pad(keys, (0, 0, filler, 0)) * _SCALE
+    query_marks, key_marks = (rows.unflatten(1, (LANDMARKS, -1)).mean(2) for rows in (queries, keys))
+    return key_marks, (query_marks @ key_marks.mT).softmax(2), (query_marks @ keys.mT).softmax(2)[:, :, filler:]
+
+
+def _series(attention: Tensor, operand: Tensor) -> Tensor:
+    """S times `operand`, where S is the symmetric matrix with Z = AᵀS after the six steps."""
+    norm = attention.sum(1).amax()
+    residual = _first_residual(attention, norm)
+    for step in range(STEPS):
+        residual = _next_residual(residual) if step else residual
+        inner = torch.baddbmm(operand, residual, operand, alpha=0.25)
+        operand = torch.baddbmm(operand, residual, torch.baddbmm(operand, residual, inner))
+    return operand / norm
+
+
+class NystromAttention(nn.Module):
+    """The output dropout is left to the model."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.project = nn.Linear(WIDTH, 3 * WIDTH, bias=False)  # queries, keys, values
+        self.convolution = nn.Conv2d(HEADS, HEADS, (KERNEL, 1), padding=(KERNEL // 2, 0), groups=HEADS, bias=False)
+        self.output = nn.Linear(WIDTH, WIDTH)
+
+    def _band(self, length: int) -> Tensor:
+        """The convolution along the tokens as a matrix: [8, length, length]."""
+        margin = length - 1 - KERNEL // 2
+        return F.pad(self.convolution.weight.flatten(1), (margin, margin)).unfold(1, length, 1).flip(1)
+
+    @staticmethod
+    def _split(rows: Tensor, layout: Layout) -> list[tuple[Layout, Tensor]]:
+        """Groups of short sequences, and each long one alone."""
+        groups = []
+        for _, group, part in layout.split(rows, _SLACK):
+            if group.longest < LANDMARKS:
+                groups.append((group, part))
+            else:
+                groups += [(layout.like([len(one)]), one) for one in part.split(group.sizes.tolist())]
+        return groups
+
+    def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
+        """[T, 512] -> [T, 512]."""
+        return self.attend(self.project(tokens), layout)
+
+    def attend(self, projected: Tensor, layout: Layout) -> Tensor:
+        """`forward` from the output of `project`."""
+        band = self._band(min(_merged_length(layout), LANDMARKS))
+        results = []
+        for group, part in self._split(projected, layout):
+            if group.longest < LANDMARKS:
+                length = _merged_length(group)
+                queries, keys, values = _heads(part, group, length)
+                mixing = _short_mixing(queries, keys, group).unflatten(0, (-1, HEADS)) + band[:, :length, :length]
+                mixed = mixing @ values.unflatten(0, (-1, HEADS))
+            else:
+                queries, keys, values = _heads(part, group, group.total)
+                key_marks, attention, reading = _long_factors(queries, keys)
+                summary = attention.mT @ _series(attention, reading @ values)
+                mixed = (queries @ key_marks.mT).softmax(2) @ summary + self.convolution(values[None])
+            results.append(group.unpad(mixed.transpose(1, 2)).flatten(1))
+        return self.output(join(results))
+
+    def first(self, tokens: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+        """The output at each sequence's first token alone [B, 512], and the weight that it gives each token [T]."""
+        for_scores, for_values = self.project.weight.split([2 * WIDTH, WIDTH])
+        rows = []
+        for group, part in self._split(F.linear(tokens, for_scores), layout):
+            if group.longest < LANDMARKS:
+                queries, keys = _heads(part, group, _merged_length(group))
+                row = _short_mixing(queries, keys, group)[:, 0]
+            else:
+                queries, keys = _heads(part, group, group.total)
+                key_marks, attention, reading = _long_factors(queries, keys)
+                row = _series(attention, attention @ (key_marks @ queries[:, :1].mT).softmax(1)).mT @ reading
+            rows.append(group.unpad(row.reshape(group.count, HEADS, -1).mT))
+        weights = join(rows)
+        reach = KERNEL // 2 + 1  # the first token's window; one zero tap serves all the tokens beyond it
+        taps = F.pad(self.convolution.weight.flatten(1)[:, -reach:], (0, 1)).T
+        taps = taps.index_select(0, layout.tensor(np.minimum(layout.host_positions, reach)))
+        pooled = layout.pool(weights + taps, tokens)
+        mixed = torch.einsum("bkh,kch->bkc", pooled, for_values.unflatten(0, (HEADS, -1)))
+        return self.output(mixed.flatten(1)), weights.detach().mean(1)

@@ -1,0 +1,148 @@
+"""The contract between a model and the harness. docs/add-a-model.md shows it in use."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mil_bench.layers.bagset import BagSet
+from mil_bench.layers.basic import as_logits
+from mil_bench.layers.batch import Batch
+
+
+@dataclass
+class Output:
+    logits: Tensor  # [B, C]
+    instance_scores: Tensor | None = None  # [T], in input order; higher means more evidence
+    # Scalars, each a mean over the batch and already weighted. They are added to the cross-entropy of the logits,
+    # except that one named "bag" takes its place.
+    losses: dict[str, Tensor] = field(default_factory=dict)
+
+    def loss(self, labels: Tensor | None) -> Tensor:
+        assert labels is not None
+        first, *others = self.losses.values() if "bag" in self.losses else self._with_bag_loss(labels)
+        return sum(others, first)
+
+    def _with_bag_loss(self, labels: Tensor) -> list[Tensor]:
+        return [F.cross_entropy(self.logits, labels), *self.losses.values()]
+
+
+@dataclass(frozen=True)
+class TrainingFold:
+    """All that a model may know before its gradient steps. No held-out label is in here."""
+
+    train: BagSet
+    unlabelled: BagSet | None  # the held-out bags, for a transductive model only
+    epochs: int
+    random: np.random.Generator
+    # k -> up to k disjoint parts of `train`, stratified and with each group in one part
+    inner_folds: Callable[[int], list[np.ndarray]]
+    # (model, bags) -> a function that trains that model for one more epoch, by this run's recipe at a constant rate
+    stepper: Callable[["MILModel", BagSet], Callable[[], float]]
+
+
+class MILModel(nn.Module):
+    """Built as `Model(in_dim, num_classes, **options)`. Only `forward` must be written."""
+
+    display_name: ClassVar[str] = ""
+    citation: ClassVar[str] = ""
+    graph: ClassVar[bool] = False
+    order_dependent: ClassVar[bool] = False
+    transductive: ClassVar[bool] = False  # sees the features of held-out bags, and a logit may depend on other bags
+    variant: ClassVar[bool] = False  # left out of the group `all`
+    gradient_steps: ClassVar[bool] = True  # if not, `fit` does all the learning
+    max_instances: ClassVar[int | None] = None  # the largest bag, for a method that is quadratic by nature
+    recipe: ClassVar[Mapping[str, Any]] = {}  # its own training settings under `fair`, such as {"lr": 3e-4}
+    paper_recipe: ClassVar[Mapping[str, Any]] = {}
+    paper_options: ClassVar[Mapping[str, Any]] = {}  # constructor options under `paper`
+
+    def forward(self, bags: Batch) -> Output:
+        raise NotImplementedError
+
+    def __call__(self, bags: Any) -> Output:
+        """Takes a `Batch`, a list of n×d bags, or one such bag."""
+        if not isinstance(bags, Batch):
+            bags = Batch.of([bags] if getattr(bags, "ndim", None) == 2 else bags)
+        return super().__call__(bags)
+
+    # The hooks, in the order in which the trainer calls them.
+
+    def fit(self, fold: TrainingFold) -> dict[str, Any] | None:
+        """Learn what needs no gradient step of this model. What it returns is stored as the record's notes."""
+        return None
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """As for a torch optimiser. A group may set its own `weight_decay`."""
+        return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
+
+    def plan_epoch(
+        self, train: BagSet, order: np.ndarray, batch_size: int, random: np.random.Generator
+    ) -> list[np.ndarray]:
+        """The steps of an epoch, each a matrix of bag indices. The bags of a row always share a batch, side by side."""
+        return np.split(order[:, None], range(batch_size, len(order), batch_size))
+
+    def accumulate(self, train: BagSet, step: np.ndarray, epoch: int) -> Tensor:
+        """Leave one step's gradients on the parameters, and return its loss."""
+        losses = []
+        for batch, share in train.pieces(step, epoch):
+            loss = self(batch).loss(batch.labels)
+            loss = loss if share == 1 else loss * share
+            loss.backward()
+            losses.append(loss.detach())
+        return sum(losses[1:], losses[0])
+
+    def predict(self, bags: BagSet) -> Output:
+        """The output for held-out bags, in their order. Called in evaluation mode, without gradients."""
+        outputs = [self(batch) for batch in bags.batches()]
+        scores = [output.instance_scores for output in outputs if output.instance_scores is not None]
+        return Output(bags.by_bag([output.logits for output in outputs]), bags.by_instance(scores) if scores else None)
+
+    def finish(self, train: BagSet) -> None:
+        """Called after the last step, in evaluation mode, on a model that will be kept."""
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Load a saved `state_dict`. Buffers take the shapes that fitting gave them."""
+        for name, buffer in self.named_buffers():
+            if name in state:
+                buffer.data = state[name].clone()
+        self.load_state_dict(state)
+
+
+class PlainModel(MILModel):
+    """Runs a plain `nn.Module` that maps one n×d bag to logits, a bag at a time.
+
+    The module may return [C] or [1, C] logits, one logit for two classes, a tuple that starts with the logits, or a
+    dict that has "logits".
+    """
+
+    module_class: ClassVar[Callable[..., nn.Module]]
+
+    def __init__(self, in_dim: int, num_classes: int, **options: Any) -> None:
+        super().__init__()
+        self.module = type(self).module_class(in_dim, num_classes, **options)
+        self.num_classes = num_classes
+
+    def forward(self, bags: Batch) -> Output:
+        rows = []
+        for bag in bags.dense.split(bags.sizes.tolist()):
+            result = self.module(bag.clone())  # a copy, as the module may write to its input
+            if isinstance(result, Mapping):
+                result = result["logits"]
+            elif isinstance(result, tuple | list):
+                result = result[0]
+            rows.append(as_logits(result.reshape(-1)))
+            if len(rows[-1]) != self.num_classes or result.squeeze().ndim > 1:
+                raise ValueError(
+                    f"the module returned shape {tuple(result.shape)} for one bag, not {self.num_classes} logits"
+                )
+        return Output(torch.stack(rows))
+
+
+def require(condition: bool, message: str) -> None:
+    """Refuse a bad option in a model's constructor."""
+    if not condition:
+        raise ValueError(message)

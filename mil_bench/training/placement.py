@@ -1,0 +1,41 @@
+"""Scaled bags on the device: sparse, dense, or left on disk when they are too large to keep."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from mil_bench.data.dataset import Bags, MemoryBags
+from mil_bench.data.scaling import Scaling
+from mil_bench.layers.bagset import BATCH_INSTANCES, BagSet
+from mil_bench.layers.batch import Allowance, Bag, SparseRows
+
+RESIDENT_BYTES = 2**30
+
+
+def _dense(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> Tensor:
+    return torch.tensor(scaling.apply(bags[index])).to(device, non_blocking=True)
+
+
+def _sparse(bags: Bags, index: int, device: torch.device) -> SparseRows:
+    rows = bags.compressed(index) if isinstance(bags, MemoryBags) else sparse.csr_array(bags[index])
+    columns = torch.tensor(rows.indices, dtype=torch.int64, device=device)
+    return SparseRows(columns, torch.tensor(rows.data, device=device), np.diff(rows.indptr).astype(np.int64))
+
+
+def place(bags: Bags, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
+    """All the bags, without labels. A model with a `largest_bag` gets batches of no more instances than that."""
+    resident = 4 * bags.width * int(bags.sizes.sum()) <= RESIDENT_BYTES
+    allowance = Allowance()
+
+    def placed(index: int) -> Bag:
+        size = int(bags.sizes[index])
+        if scaling.sparse and (resident or isinstance(bags, MemoryBags)):
+            return Bag(size, _sparse(bags, index, device), allowance)
+        read = partial(_dense, bags, index, scaling, device)
+        return Bag(size, read() if resident else read, allowance)
+
+    limit = min(BATCH_INSTANCES, largest_bag or BATCH_INSTANCES)
+    return BagSet([placed(index) for index in range(len(bags))], bags.width, device, torch.float32, None, limit)

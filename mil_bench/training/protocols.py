@@ -1,0 +1,61 @@
+"""The two evaluation protocols. docs/protocols.md gives the reasons."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mil_bench.data.dataset import Dataset
+from mil_bench.data.splits import Split, permuted_folds, stratified_folds
+from mil_bench.errors import InputError, unknown
+from mil_bench.model import MILModel
+
+# The share of the base rate, from the epoch (counted from 0) and the share of all steps that are done.
+SCHEDULES: dict[str, Callable[[int, float], float]] = {
+    "cosine": lambda epoch, progress: (1 + math.cos(math.pi * progress)) / 2,
+    "steps": lambda epoch, progress: 0.9 ** (max(epoch - 2, 0) // 3),
+    "constant": lambda epoch, progress: 1.0,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int
+    batch_size: int
+    lr: float
+    weight_decay: float
+    optimizer: str  # adamw, or adam with coupled decay
+    schedule: str
+    shuffle: bool
+
+    def __post_init__(self) -> None:
+        if self.epochs < 1 or self.batch_size < 1:
+            raise InputError("The epochs and the batch size must be at least 1.")
+        if not (0 < self.lr < math.inf and 0 <= self.weight_decay < math.inf):
+            raise InputError("The learning rate must be above 0, and the weight decay at least 0.")
+        if self.optimizer not in ("adamw", "adam"):
+            raise unknown("optimizer", self.optimizer, ["adamw", "adam"])
+        if self.schedule not in SCHEDULES:
+            raise unknown("schedule", self.schedule, SCHEDULES)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    folds: Callable[[Dataset, int, int], list[Split]]
+    standardise: bool
+    recipe: Recipe
+    select: str  # the epoch reported: the last, or the first with the best test accuracy
+    auc_from_labels: bool
+
+    def recipe_for(self, model: type[MILModel], overrides: Mapping[str, Any]) -> Recipe:
+        own = model.paper_recipe if self.name == "paper" else model.recipe
+        return replace(self.recipe, **{**own, **overrides})
+
+    def options_for(self, model: type[MILModel]) -> Mapping[str, Any]:
+        return model.paper_options if self.name == "paper" else {}
+
+
+FAIR = Protocol("fair", stratified_folds, True, Recipe(30, 8, 1e-3, 1e-5, "adamw", "cosine", True), "last", False)
+PAPER = Protocol("paper", permuted_folds, False, Recipe(100, 1, 1e-4, 1e-5, "adam", "steps", False), "test", True)
+PROTOCOLS = {protocol.name: protocol for protocol in (FAIR, PAPER)}

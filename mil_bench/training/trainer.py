@@ -1,0 +1,175 @@
+"""The one trainer. It is never handed a test label: it returns each epoch's predictions, and scoring comes after."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mil_bench.data.splits import inner_folds
+from mil_bench.layers.bagset import BagSet
+from mil_bench.model import MILModel, Output, TrainingFold
+from mil_bench.training.protocols import SCHEDULES, Recipe
+
+
+class Stepper:
+    """Gradient steps of one model on some bags. Calling it trains one more epoch and returns the mean loss."""
+
+    def __init__(self, model: MILModel, train: BagSet, recipe: Recipe, random: np.random.Generator) -> None:
+        self.model, self.train, self.recipe, self.random = model, train, recipe, random
+        self.epoch = 0
+        kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+        fused = train.device.type in ("cpu", "cuda")
+        self.optimizer = kind(model.parameter_groups(), lr=recipe.lr, weight_decay=recipe.weight_decay, fused=fused)
+        self._rates = [group["lr"] for group in self.optimizer.param_groups]
+
+    def plan(self) -> list[np.ndarray]:
+        order = self.random.permutation(len(self.train)) if self.recipe.shuffle else np.arange(len(self.train))
+        return self.model.plan_epoch(self.train, order, self.recipe.batch_size, self.random)
+
+    def step(self, step: np.ndarray, progress: float = 0.0) -> Tensor:
+        """One update. Nothing in it waits on the device."""
+        share = SCHEDULES[self.recipe.schedule](self.epoch, progress)
+        for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * share
+        loss = self.model.accumulate(self.train, step, self.epoch)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss
+
+    def __call__(self) -> float:
+        self.model.train()
+        steps = self.plan()
+        with torch.enable_grad():
+            losses = [
+                self.step(step, (self.epoch + number / len(steps)) / self.recipe.epochs)
+                for number, step in enumerate(steps)
+            ]
+        self.epoch += 1
+        loss = float(np.average(torch.stack(losses).tolist(), weights=[step.size for step in steps]))
+        if not math.isfinite(loss):
+            raise FloatingPointError(f"the training loss was {loss} in epoch {self.epoch}")
+        return loss
+
+
+@contextmanager
+def timed(device: torch.device, milliseconds: list[float]) -> Iterator[None]:
+    """Append the time that the block takes on the device."""
+    if device.type == "cuda":
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record(torch.cuda.current_stream(device))
+        yield
+        end.record(torch.cuda.current_stream(device))
+        end.synchronize()
+        milliseconds.append(start.elapsed_time(end))
+    else:
+        began = time.perf_counter()
+        yield
+        milliseconds.append(1000 * (time.perf_counter() - began))
+
+
+@torch.no_grad()
+def evaluate(model: MILModel, bags: BagSet) -> Output:
+    output = model.eval().predict(bags)
+    if not output.logits.isfinite().all():
+        raise FloatingPointError("the model's logits are not finite")
+    return output
+
+
+def probabilities_of(output: Output) -> np.ndarray:
+    return output.logits.double().softmax(1).cpu().numpy()
+
+
+def prepare(
+    model: MILModel,
+    train: BagSet,
+    recipe: Recipe,
+    random: np.random.Generator,
+    groups: np.ndarray | None = None,
+    held_out: BagSet | None = None,
+) -> dict[str, Any]:
+    """Put the model on the device and run its `fit`. Returns its notes."""
+    numbers = np.arange(len(train)) if groups is None else groups
+    fold = TrainingFold(
+        train,
+        held_out if model.transductive else None,
+        recipe.epochs,
+        random,
+        lambda parts: inner_folds(train.classes, numbers, parts, random),
+        lambda other, bags: Stepper(other, bags, replace(recipe, schedule="constant"), random),
+    )
+    notes = model.to(train.device, train.dtype).fit(fold)
+    model.to(train.device, train.dtype)  # fitting may have added layers
+    return notes or {}
+
+
+@dataclass
+class Trace:
+    """A value an epoch."""
+
+    losses: list[float] = field(default_factory=list)
+    train_ms: list[float] = field(default_factory=list)
+    evaluate_ms: list[float] = field(default_factory=list)
+    validation_losses: list[float] = field(default_factory=list)
+    probabilities: list[np.ndarray] = field(default_factory=list)
+    instance_scores: list[np.ndarray] = field(default_factory=list)
+
+
+def train_epochs(
+    model: MILModel,
+    train: BagSet,
+    recipe: Recipe,
+    random: np.random.Generator,
+    *,
+    test: BagSet | None = None,
+    validation: BagSet | None = None,
+    patience: int | None = None,
+    keep_instance_scores: bool = False,
+    after_epoch: Callable[[], object] | None = None,
+) -> Trace:
+    """Train a prepared model. With `patience`, stop once the validation loss has not fallen for that many epochs."""
+    trace = Trace()
+    stepper = Stepper(model, train, recipe, random) if model.gradient_steps else None
+    for epoch in range(recipe.epochs if stepper else 1):
+        if stepper:
+            with timed(train.device, trace.train_ms):
+                trace.losses.append(stepper())
+        with timed(train.device, trace.evaluate_ms):
+            if test:
+                output = evaluate(model, test)
+                trace.probabilities.append(probabilities_of(output))
+                if keep_instance_scores and output.instance_scores is not None:
+                    trace.instance_scores.append(output.instance_scores.cpu().numpy())
+            if validation:
+                logits = evaluate(model, replace(validation, labels=None)).logits
+                trace.validation_losses.append(float(F.cross_entropy(logits, train.layout.tensor(validation.classes))))
+        if after_epoch:
+            after_epoch()
+        if patience and epoch - int(np.argmin(trace.validation_losses)) >= patience:
+            break
+    return trace
+
+
+@contextmanager
+def seeded(seed: int, *place: int) -> Iterator[np.random.Generator]:
+    """Seed torch, NumPy and `random` for one fold, and put the caller's state back afterwards."""
+    import random
+
+    sequence = np.random.SeedSequence([seed, *place])
+    number = int(sequence.generate_state(1)[0])
+    saved = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        torch.manual_seed(number)
+        np.random.seed(number)  # for users' models that draw from the global generators
+        random.seed(number)
+        try:
+            yield np.random.default_rng(sequence)
+        finally:
+            random.setstate(saved[0])
+            np.random.set_state(saved[1])
