@@ -40,7 +40,9 @@ class Context:
         leaders = [studies.main.row(label) for label in rankings[0].mean_ranks.index[:1]]
         proposed = [row for row in studies.main.rows if row.model.name == PROPOSED and scored[row.label]]
         chosen = max(asked or proposed or leaders or studies.main.rows, key=lambda row: scored[row.label])
-        order = sorted(everything.rows, key=lambda row: (row != chosen, row not in studies.main.rows))
+        order = sorted(
+            everything.rows, key=lambda row: (row != chosen, row not in studies.main.rows, bool(row.model.options))
+        )
         return cls(everything, studies, rankings, chosen, looks(order))
 
 

@@ -1,6 +1,7 @@
 """Made-up records, with scores that follow from their labels and probabilities."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,17 @@ VARIANTS = {
 STUDY = ["news.aa", "news.cwx", "news.mf", "news.rsb"]
 DOMAINS = {"news": "news", "web": "web", "musk": "medicine", "fox": "image", "tiger": "image", "elephant": "image"}
 BAGS = 100
+SEVEN = ["news.aa", "news.cwx", "news.mf", "web4", "web5", "fox", "musk1"]
+AWKWARD = [
+    "a_b & 50% {x}",
+    "<script>alert(1)</script>",
+    "=1+1",
+    "a|b",
+    "[x] *y* $\\bad$ ^~#",
+    "模型 é α",
+    "AVeryLongModelName" * 4,
+]
+REASON = "ValueError: <b>bad</b> | 100% of\n" + "a_long/path" * 12
 
 
 def generator(*parts: Any) -> np.random.Generator:
@@ -117,3 +129,7 @@ def grid(datasets: list[str]) -> list[Record]:
 def full_study() -> list[Record]:
     """23 models on the paper's 24 datasets, with the ablation and the grid."""
     return cells(NAMES, sorted(published.datasets())) + grid(STUDY) + ablation(STUDY)
+
+
+def failed(record: Record, reason: str = "the loss is NaN") -> Record:
+    return replace(record, error=reason, labels=[], probabilities=[], epoch=0, scores={}, history={}, seconds={})

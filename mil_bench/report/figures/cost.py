@@ -30,13 +30,17 @@ def score_against_time(
 ) -> Picture:
     labels = scores.sort_values(ascending=False, kind="stable").index  # the legend follows the points, top to bottom
     shown = [looks[label] for label in labels]
-    across, down = room(shown, 0.2)
+    across, down = room(shown)
     low, high = seconds.min() / 2, seconds.max() * 2
     with canvas(6.6 + across, max(3.6, 0.5 + down)) as figure:
         axes = figure.subplots()
         for label, look in zip(labels, shown, strict=True):
             axes.plot(
-                seconds[label], scores[label], look.marker, color=look.color, markersize=8, markeredgecolor="white"
+                seconds[label],
+                scores[label],
+                look.marker,
+                color=look.color,
+                markersize=11 if look.marker == "*" else 7.5,
             )
         axes.set(xscale="log", xlim=(low, high), xlabel="Seconds to train a fold", ylabel=name)
         plain_log_ticks(axes.xaxis, low, high)

@@ -11,7 +11,7 @@ from mil_bench.report.figures.style import Look, canvas, drawable, panels, pictu
 def loss_on_dataset(dataset: str, curves: dict[str, np.ndarray], looks: dict[str, Look], caption: str) -> Picture:
     labels = sorted(curves, key=lambda label: -curves[label][-1])  # the legend follows the lines' right ends
     shown = [looks[label] for label in labels]
-    across, down = room(shown, 0.2)
+    across, down = room(shown)
     with canvas(6.8 + across, max(3.6, 0.5 + down)) as figure:
         axes = figure.subplots()
         for label, look in zip(labels, shown, strict=True):

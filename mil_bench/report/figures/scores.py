@@ -10,17 +10,28 @@ from mil_bench.report.stats import Friedman
 
 
 def violins(ranking: Ranking, looks: dict[str, Look], caption: str) -> Picture:
+    import seaborn  # takes seconds, which a small report is spared
+
     block = ranking.block.loc[ranking.mean_ranks.index]
     shown = [looks[label] for label in block.index]
     across, down = room(shown, 0.3)
     with canvas(6 + across, 0.8 + down) as figure:
         axes = figure.subplots()
-        for place, (look, scores) in enumerate(zip(shown, block.to_numpy(), strict=True)):
-            if np.ptp(scores) > 0:  # equal scores have no density
-                axes.violinplot([scores], [place], orientation="horizontal", widths=0.9, showextrema=False)
-                axes.collections[-1].set(color=look.color, alpha=0.6, linewidth=0.5)
-            axes.plot(scores, np.full(len(scores), place), ".", color="#222222", markersize=3)
+        colors = [look.color for look in shown]
+        seaborn.violinplot(
+            block.to_numpy().T,
+            ax=axes,
+            orient="h",
+            palette=colors,
+            saturation=1,
+            alpha=0.65,
+            cut=0,
+            inner=None,
+            density_norm="width",
+            linewidth=0.4,
+        )
         places = np.arange(len(block))
+        axes.plot(block.to_numpy().ravel(), places.repeat(block.shape[1]), ".", color="#222222", markersize=3)
         axes.vlines(block.median(axis=1), places - 0.3, places + 0.3, color="black", linewidth=1.5)
         name_rows(axes, shown)
         axes.set_xlabel(METRICS[ranking.metric])

@@ -23,9 +23,12 @@ from mil_bench.report.document import Picture
 from mil_bench.report.render.escape import one_line
 
 # Okabe and Ito's colour-blind safe hues, with grey for black and without the yellow, which is faint on white.
-# No palette keeps twenty colours apart, so each further round of hues has its own shade, marker and dash.
+# No palette keeps twenty colours apart, so each further round of hues has its own shade, and markers and dashes
+# cycle at other lengths.
 _HUES = ("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#666666")
-_ROUNDS = ((0.0, "o", "-"), (-0.35, "s", "--"), (0.35, "^", "-."), (-0.6, "D", ":"), (0.55, "v", "-"), (-0.2, "P", ":"))
+_SHADES = (0.0, -0.35, 0.35, -0.6, 0.55, -0.2)  # towards white, or below zero towards black
+_MARKERS = "*os^DvPX<p>"
+_DASHES = ("-", "--", "-.", ":")
 _SETTINGS: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -50,7 +53,8 @@ class Look:
 def looks(rows: Sequence[Row]) -> dict[str, Look]:
     found = {}
     for index, row in enumerate(rows):
-        shade, marker, dash = _ROUNDS[index // len(_HUES) % len(_ROUNDS)]
+        shade = _SHADES[index // len(_HUES) % len(_SHADES)]
+        marker, dash = _MARKERS[index % len(_MARKERS)], _DASHES[index % len(_DASHES)]
         color = np.array(to_rgb(_HUES[index % len(_HUES)])) * (1 - abs(shade)) + max(shade, 0)
         found[row.label] = Look(drawable(row.marked), to_hex(tuple(color)), marker, dash)
     return found
@@ -67,10 +71,12 @@ def drawable(text: str, width: int = 44) -> str:
     return textwrap.fill(text, width, max_lines=3, placeholder="…")
 
 
-def room(shown: Sequence[Look], line: float) -> tuple[float, float]:
-    """The inches that these labels need, one under another: across, and down at `line` inches a line."""
+def room(shown: Sequence[Look], pitch: float | None = None) -> tuple[float, float]:
+    """The inches across and down that these labels need: in rows at least `pitch` apart, or else as a legend."""
     lines = [look.text.split("\n") for look in shown]
-    return 0.078 * max(len(part) for each in lines for part in each), line * len(lines) * max(map(len, lines))
+    heights = [0.04 + 0.16 * len(each) for each in lines]
+    down = sum(heights) if pitch is None else len(lines) * max(pitch, *heights)
+    return 0.078 * max(len(part) for each in lines for part in each), down
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from mil_bench.report.document import Entry, Table
 from mil_bench.report.render.escape import latex, markdown
 from mil_bench.text import to_cell
 
-MARKDOWN_WIDTH = 120  # characters
+MARKDOWN_WIDTH = 130  # characters
 LATEX_WIDTH = 88  # characters of \footnotesize across the text of a plain article
 LATEX_HEIGHT = 32  # lines, leaving room for the caption
 LATEX_WRAP = 36  # a longer name is broken into lines
@@ -49,7 +49,7 @@ def as_csv(table: Table) -> str:
 
 def as_markdown(table: Table) -> str:
     blocks = [f"**{markdown(table.title)}.** {markdown(table.caption)}"]
-    for part in table.parts([width + 3 for width in table.widths()], MARKDOWN_WIDTH):
+    for part in table.parts([width + 3 for width in _wrapped_widths(table)], MARKDOWN_WIDTH):
         rows = [[f"**{markdown(e.text)}**" if e.bold else markdown(e.text) for e in row] for row in part.rows]
         blocks.append(tabulate(rows, list(map(markdown, part.header)), "pipe", disable_numparse=True))
     if table.notes:
@@ -59,10 +59,7 @@ def as_markdown(table: Table) -> str:
 
 def as_latex(table: Table) -> str:
     """Floats that each fit a page. They need the packages booktabs and graphicx."""
-    widths = [
-        max(len(line) for text in (_heading(name), *(_lines(e.text) for e in entries)) for line in text) + 2
-        for name, *entries in zip(table.header, *table.rows, strict=True)
-    ]
+    widths = [width + 2 for width in _wrapped_widths(table)]
     tallest = max(len(_lines(entry.text)) for row in table.rows for entry in row)
     parts = list(table.parts(widths, LATEX_WIDTH, max(LATEX_HEIGHT // tallest, 1)))
     floats = ["% Needs \\usepackage{booktabs,graphicx}\n"]
@@ -71,13 +68,13 @@ def as_latex(table: Table) -> str:
         lines = [
             r"\begin{table}[htbp]",
             r"\centering",
-            rf"\caption{{{latex(title)}. {latex(table.caption)}}}",
+            rf"\caption{{{_breakable(title)}. {_breakable(table.caption)}}}",
             rf"\label{{tab:{table.name}-{index}}}",
-            r"\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
             _FIT,
             rf"\begin{{tabular}}{{l{'c' * (len(part.header) - 1)}}}",
             r"\toprule",
-            " & ".join(_stack(_heading(name), "c" if i else "l") for i, name in enumerate(part.header)) + r" \\",
+            " & ".join(_latex_header(part)) + r" \\",
             r"\midrule",
             *(" & ".join(map(_latex_entry, row)) + r" \\" for row in part.rows),
             r"\bottomrule",
@@ -103,8 +100,19 @@ def _lines(text: str) -> list[str]:
     return [text] if len(text) <= LATEX_WRAP else textwrap.wrap(text, LATEX_WRAP) or [""]
 
 
-def _heading(text: str) -> list[str]:
-    return textwrap.wrap(text, 14, break_on_hyphens=False) or [""]
+def _wrapped_widths(table: Table) -> list[int]:
+    """Of each column in characters, once its heading and any long name are broken into lines."""
+    return [
+        max(len(text) for text in (*(word[:14] for word in name.split()), *(_lines(e.text)[0] for e in entries), "–"))
+        for name, *entries in zip(table.header, *table.rows, strict=True)
+    ]
+
+
+def _latex_header(table: Table) -> list[str]:
+    return [
+        _stack(textwrap.wrap(name, width, break_on_hyphens=False) or [""], "c" if index else "l")
+        for index, (name, width) in enumerate(zip(table.header, _wrapped_widths(table), strict=True))
+    ]
 
 
 def _stack(lines: list[str], align: str) -> str:
@@ -119,7 +127,7 @@ def _latex_entry(entry: Entry) -> str:
 
 
 def _breakable(text: str) -> str:
-    """A reason may hold a long path or hash, which TeX would run past the margin."""
+    """A name or a reason may hold a long path or hash, which TeX would run past the margin."""
     words = [
         r"\allowbreak{}".join(map(latex, textwrap.wrap(word, 8))) if len(word) > 24 else latex(word)
         for word in text.split()

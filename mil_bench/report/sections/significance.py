@@ -118,7 +118,7 @@ def section(context: Context, tests: list[Tests]) -> Section:
         ranking = each.ranking
         if each.wilcoxon or each.friedman:
             found.tables.append(each.table())
-        elif ranking.means.notna().any(axis=None):
+        if not each.wilcoxon and ranking.means.notna().any(axis=None):
             found.tables.append(interval_table(context.main, ranking.metric, context.versus, "intervals"))
         if each.friedman:
             caption = (

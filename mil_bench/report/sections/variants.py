@@ -19,7 +19,7 @@ def section(context: Context) -> Section:
     found = Section("Ablation and parameter grid")
     ablation, grid, first = context.studies.ablation, context.studies.grid, context.metrics[0]
     for name, study in (("ablation", ablation), ("grid", grid)):
-        if len(study.rows) > 1:
+        if len(study.rows) > 1 or not set(study.rows) <= set(context.main.rows):
             for metric in context.metrics:
                 found.tables.append(replace(score_table(study, metric, name), detail=study is grid or metric != first))
     if len(ablation.rows) > 1 and ablation.means(first).notna().any(axis=None):
@@ -27,7 +27,7 @@ def section(context: Context) -> Section:
             found.tables.append(interval_table(ablation, first, full, "ablation-intervals"))
         caption = f"{captions.SPREAD} {captions.setting(ablation, first)}"
         found.pictures.append(ablation_bars(ablation, first, context.looks, " ".join([caption, *problems(ablation)])))
-    if panels := _panels(grid, first):
+    if panels := grid_tables(grid, first):
         caption = (
             f"{METRICS[first]}, as the mean over folds, on one colour scale. A blank was not run or is not whole. "
             f"{captions.setting(grid, first)} The best setting of a map is picked on test folds, so it is optimistic."
@@ -36,7 +36,7 @@ def section(context: Context) -> Section:
     return found
 
 
-def _panels(grid: Comparison, metric: str) -> list[dict[str, pd.DataFrame]]:
+def grid_tables(grid: Comparison, metric: str) -> list[dict[str, pd.DataFrame]]:
     """For each bag path, a table of clusters by neighbours for each dataset."""
 
     def place(row: Row) -> tuple[object, ...]:

@@ -1,0 +1,87 @@
+"""Time cost, optimism, the published figures and the commands for what is missing."""
+
+from dataclasses import replace
+
+import pytest
+
+from mil_bench.report import published
+from mil_bench.report.sections import cost, missing, training, variants, versus_paper
+from report.reading import context, texts
+from report.synthetic import cell, cells, failed, grid
+
+
+def with_history(records, **history):
+    return [replace(record, history=history) for record in records]
+
+
+def test_epoch_time_is_the_median_and_a_classical_model_has_only_set_up():
+    classical = [replace(record, seconds={"setup": 7.0}) for record in cell("mind")]
+    found = texts(cost.section(context(with_history(cell(), ms=[900, 100, 120]) + classical), None).tables[0])
+    assert (found["ABMIL"]["Epoch (ms)"], found["ABMIL"]["Training a fold (s)"]) == ("120", "0.38")
+    assert (found["MInD"]["Epoch (ms)"], found["MInD"]["Outside epochs (s)"]) == ("–", "7")
+
+
+@pytest.mark.parametrize("change", [{"hardware": "Other GPU"}, {"workers": 8}])
+def test_times_from_different_machines_are_marked_and_not_drawn_together(change):
+    other = [replace(record, environment=record.environment | change) for record in cell("dsmil")]
+    found = cost.section(context(cell() + other), None)
+    assert [line["Machine"] for line in texts(found.tables[0]).values()] == ["M1", "M2"]
+    assert [line["news.aa"][-2:] for line in texts(found.tables[1]).values()] == ["M1", "M2"]
+    assert "do not compare" in found.tables[0].caption
+    assert not found.pictures
+
+
+def test_separate_timings_replace_the_times_but_not_the_number_of_epochs():
+    idle = with_history(cell(overrides={"epochs": 2}, hardware="Idle CPU"), ms=[200, 200])
+    table = cost.section(context(cell()), idle).tables[0]
+    assert (texts(table)["ABMIL"]["Epoch (ms)"], texts(table)["ABMIL"]["Training a fold (s)"]) == ("200", "6.02")
+    assert "Idle CPU" in table.caption and "separate run (epochs=2)" in table.caption
+    assert "hold none of these cells" in cost.section(context(cell("dsmil")), idle).text[0]
+
+
+@pytest.mark.parametrize(("protocol", "effect"), [("paper", "fold adds 0.120"), ("fair", "would have added 0.120")])
+def test_optimism_is_the_best_test_epoch_less_the_last(protocol, effect):
+    records = with_history(cell(protocol=protocol), acc=[0.5, 0.93, 0.81]) + cell("mind", protocol=protocol)
+    found = training.section(context(records))
+    assert [list(line.values()) for line in texts(found.tables[0]).values()] == [["ABMIL", "0.930", "0.810", "0.120"]]
+    assert texts(found.tables[1])["ABMIL"]["news.aa"] == "0.120 ± 0.000"
+    assert effect in found.text[0]
+
+
+def test_published_cells_stand_beside_ours_and_suspect_ones_are_marked():
+    found = versus_paper.section(context(cells(["abmil", "gamil"], ["news.aa", "web4"], protocol="paper", skill=9)))
+    line = texts(found.tables[1])["ABMIL"]
+    assert (line["news.aa published"], line["web4 published"]) == ("0.870 ± 0.076", "0.864 ± 0.072 ?")
+    assert [list(line.values()) for line in texts(found.tables[0]).values()] == [
+        ["ABMIL", "1", "1.000", "0.870", "+0.130"]
+    ]
+
+
+def test_only_an_unchanged_paper_run_is_called_a_reproduction():
+    assert "is a reproduction" in versus_paper.section(context(cell(protocol="paper"))).text[0]
+    for records in (cell(), cell(protocol="paper", overrides={"epochs": 2})):
+        assert "not a reproduction" in versus_paper.section(context(records)).text[0]
+
+
+def test_the_shipped_figures_cover_the_paper():
+    assert (len(published.datasets()), len(published.models())) == (24, 20)
+    for table in ("scores", "timings"):
+        assert set(published.suspects(table)) < set(published.figures(table))
+
+
+def test_heat_maps_put_each_setting_in_its_place():
+    records = grid(["news.aa"])
+    scores = [r.scores["acc"] for r in records if r.model.spec == "gdfmil-m:clusters=100,neighbors=20"]
+    table = variants.grid_tables(context(records).studies.grid, "acc")[1]["GDF-MIL BFEP-M\nnews.aa"]
+    assert table.loc[100, 20] == pytest.approx(sum(scores) / 5)
+    assert table.notna().sum(axis=1).to_dict() == {10: 1, 20: 2, 50: 3, 100: 4, 200: 5}
+
+
+def test_a_gap_gets_the_command_that_fills_it():
+    shared = {"protocol": "paper", "overrides": {"batch_size": 4}, "repeats": 2}
+    first, *rest = cell("gdfmil", "fox", options={"clusters": 50}, **shared)
+    records = [failed(first), *rest, *cells(["abmil"], ["news.aa", "fox"], **shared)]
+    commands = [command for _, command in missing.section(context(records)).commands]
+    flags = "--batch-size 4 --protocol paper --repeats 2"
+    assert commands[0] == f"python bench.py --datasets news.aa fox --models gdfmil:clusters=50 {flags}"
+    assert any("--models gdfmil-ablation" in command for command in commands)
