@@ -33,7 +33,7 @@ class Tests:
     def verdict(self, label: str) -> str:
         """How `versus` stands to this row. The direction is that of the signed ranks, which the test is about."""
         if stats.holm(self.wilcoxon)[label] >= stats.ALPHA:
-            return "not shown to differ"
+            return "undecided"
         return "better" if stats.signed_ranks(self.differences[label]).sum() > 0 else "worse"
 
     def omnibus(self) -> str:
@@ -58,7 +58,7 @@ class Tests:
         sentences = [self.omnibus()]
         if self.wilcoxon:
             claims = []
-            for verdict, link in (("better", "than"), ("worse", "than"), ("not shown to differ", "from")):
+            for verdict, link in (("better", "than"), ("worse", "than"), ("undecided", "against")):
                 labels = [label for label in self.wilcoxon if self.verdict(label) == verdict]
                 names = f" ({captions.listed(labels)})" if labels and link == "than" else ""
                 claims.append(f"{verdict} {link} {len(labels)}{names}")
