@@ -96,11 +96,12 @@ class DGRMIL(MILModel):
     def move_centres(self, bags: Batch, means: Tensor, labels: np.ndarray) -> Tensor:
         """Let each bag in turn move its class's centre. Returns the centres after each bag: [B, 2, h]."""
         mixture = np.eye(2, 2 + bags.count)  # each centre as a mix of the old centres and the bags' means
-        after_each = []
-        for index, side in enumerate(np.minimum(labels, 1)):
+        after_each, order = np.empty((bags.count, *mixture.shape)), np.argsort(bags.turns)
+        for index in order:
+            side = min(labels[index], 1)
             mixture[side] *= CENTRE_MEMORY
             mixture[side, 2 + index] = 1 - CENTRE_MEMORY
-            after_each.append(mixture.copy())
-        centres = bags.tensor(np.stack(after_each)) @ torch.cat([self.centres, means])
-        self.centres.copy_(centres[-1])
+            after_each[index] = mixture
+        centres = bags.tensor(after_each) @ torch.cat([self.centres, means])
+        self.centres.copy_(centres[int(order[-1])])
         return centres

@@ -191,4 +191,4 @@ class DKMIL(MILModel):
         summary, attention = self.second_pool(torch.cat([fused, doubled.spread(overview)], 1), doubled)
         logits = as_logits(self.classifier(F.leaky_relu(self.dropout(self.hidden(summary)))))
         rows = doubled.host_starts[bags.host_owners] + bags.host_positions
-        return Output(logits, attention.detach().index_select(0, bags.tensor(rows)))
+        return Output(logits, attention.detach()[bags.tensor(rows)].where(bags.spread(bags.lengths > 1), 1.0))

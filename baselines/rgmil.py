@@ -11,6 +11,7 @@ projected to 256. With fewer than 18 training bags the search is skipped with a 
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,16 @@ SEARCH_STEPS, SEARCH_STEPS_PER_EPOCH = 150, 5
 def similarities(features: Tensor) -> Tensor:
     gaps = distances(features, features)
     return (-3 * gaps / gaps.max().clamp_min(1e-300)).exp()
+
+
+@dataclass(frozen=True)
+class Similarities:
+    """Equal for networks that share a projection, so the final network reuses what the search's remembered."""
+
+    narrow: Narrowing
+
+    def __call__(self, bag: Batch) -> tuple[Tensor]:
+        return (similarities(self.narrow(bag)).to(bag.dtype),)
 
 
 class GraphAttention(nn.Module):
@@ -121,11 +132,8 @@ class RGMIL(MILModel):
         observations = observe(blocks, fold.train.sizes, np.array(mean_similarities), np.array(sums))
         return search(observations, trial, min(SEARCH_STEPS, SEARCH_STEPS_PER_EPOCH * fold.epochs), fold.random)
 
-    def bag_similarities(self, bag: Batch) -> tuple[Tensor]:
-        return (similarities(self.narrow(bag)).to(bag.dtype),)
-
     def forward(self, bags: Batch) -> Output:
-        (likeness,) = bags.remember(self.bag_similarities)
+        (likeness,) = bags.remember(Similarities(self.narrow))
         results = []
         for run, group, features in bags.split(self.narrow(bags), slack=12_000):
             joined = (group.pad_squares(likeness[run]) >= self.threshold) & group.mask[:, None]

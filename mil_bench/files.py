@@ -1,8 +1,11 @@
 """Writing a file so that a crash or a full disk leaves the old content or the new, never a part."""
 
 import os
+import tempfile
 import uuid
 from pathlib import Path
+
+from mil_bench.errors import InputError
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -18,3 +21,12 @@ def write_whole(path: Path, content: bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path) -> None:
+    """Make the folder, so that a place that cannot take the output is found before the work and not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to the folder {folder}: {error.strerror}.") from None

@@ -5,7 +5,7 @@ import logging
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -42,12 +42,12 @@ class Plugin:
 @dataclass(frozen=True)
 class Entry:
     name: str
+    given_class: type[nn.Module]
     model_class: type[MILModel]
     defaults: Mapping[str, Any]  # every option of the constructor
-    revision: str
-    module: str
-    class_name: str
     origin: str  # file and line, for messages
+    module: str = ""
+    revision: str = ""
 
     def create(self, in_dim: int, num_classes: int, **options: Any) -> MILModel:
         for name in options.keys() - self.defaults.keys():
@@ -64,34 +64,37 @@ def _revisions() -> dict[str, int]:
     return {plain_name(name): number for p in PACKAGES for name, number in import_module(p).REVISIONS.items()}
 
 
-def _add(cls: type[nn.Module], name: str | None, preset: Mapping[str, Any], traits: dict[str, Any]) -> None:
-    caller = next(frame for frame in inspect.stack(0) if frame.filename != __file__)
-    origin = f"{Path(caller.filename).name}, line {caller.lineno}"
+def _describe(cls: type[nn.Module], name: str, preset: Mapping[str, Any], traits: dict[str, Any], origin: str) -> Entry:
     if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
-        raise InputError(f"register takes a subclass of torch.nn.Module ({origin}).")
-    given = name or cls.__name__
-    key, earlier = plain_name(given), _entries.get(plain_name(given))
-    built_in = key in _revisions() and cls.__module__.split(".")[0] in PACKAGES
-    if not key or ":" in key:
-        raise InputError(f"A model's name cannot be empty or hold a colon: {given!r} ({origin}).")
-    if key in map(plain_name, ["all", *_declared_groups()]) or (key in _revisions() and not built_in):
-        raise InputError(f"The name {given!r} ({origin}) belongs to a built-in model or group. Choose another.")
-    if earlier and (earlier.module, earlier.class_name) != (cls.__module__, cls.__qualname__):
-        raise InputError(f"Two models are named {given!r}: one in {earlier.origin}, and one in {origin}.")
+        raise InputError(f"A model must be a subclass of torch.nn.Module ({origin}).")
     for trait in traits.keys() - MILModel.__annotations__.keys():
         raise unknown("trait", trait, MILModel.__annotations__, f"({origin})")
-    _, _, *parameters = [*inspect.signature(cls).parameters.values(), None, None]
-    defaults = {p.name: p.default for p in parameters if p and p.default is not p.empty}
-    traits = {"display_name": vars(cls).get("display_name") or given, **traits}
+    parameters = list(inspect.signature(cls).parameters.values())[2:]
+    defaults = {
+        parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
+    }
+    traits = traits if vars(cls).get("display_name") else {"display_name": name, **traits}
     if issubclass(cls, MILModel):
-        model_class = type(cls.__name__, (cls,), traits)
+        model_class = type(cls.__name__, (cls,), traits) if traits else cls
     else:
         own = {trait: getattr(cls, trait) for trait in MILModel.__annotations__ if hasattr(cls, trait)}
         model_class = type(cls.__name__, (PlainModel,), {**own, **traits, "module_class": cls})
-    revision = str(_revisions()[key]) if built_in else f"source:{source_hash(cls)}"
-    _entries[key] = Entry(
-        given.lower(), model_class, {**defaults, **preset}, revision, cls.__module__, cls.__qualname__, origin
-    )
+    return Entry(name.lower(), cls, model_class, {**defaults, **preset}, origin)
+
+
+def _add(entry: Entry, module: str) -> None:
+    """`module` is the one that registers the model."""
+    key, origin = plain_name(entry.name), entry.origin
+    built_in = key in _revisions() and module.split(".")[0] in PACKAGES
+    if not key or ":" in key:
+        raise InputError(f"A model's name cannot be empty or hold a colon: {entry.name!r} ({origin}).")
+    if key in map(plain_name, ["all", *_declared_groups()]) or (key in _revisions() and not built_in):
+        raise InputError(f"The name {entry.name!r} ({origin}) belongs to a built-in model or group. Choose another.")
+    earlier = _entries.get(key)  # the same class again, as when a notebook's cell is rerun, replaces itself
+    if earlier and (earlier.module, earlier.given_class.__qualname__) != (module, entry.given_class.__qualname__):
+        raise InputError(f"Two models are named {entry.name!r}: one in {earlier.origin}, and one in {origin}.")
+    revision = str(_revisions()[key]) if built_in else "source:" + source_hash(entry.given_class, module)
+    _entries[key] = replace(entry, module=module, revision=revision)
 
 
 @overload
@@ -106,9 +109,11 @@ def register(name: Any = None, *, options: Mapping[str, Any] | None = None, **tr
     `options` changes the defaults of constructor options, which makes a preset. `traits` sets class attributes of
     `MILModel`, such as `order_dependent=True`. The class itself is returned unchanged.
     """
+    caller = sys._getframe(1)
+    origin, module = f"{Path(caller.f_code.co_filename).name}, line {caller.f_lineno}", caller.f_globals["__name__"]
 
     def decorate(cls: ModuleClass) -> ModuleClass:
-        _add(cls, name if isinstance(name, str) else None, options or {}, traits)
+        _add(_describe(cls, name if isinstance(name, str) else cls.__name__, options or {}, traits, origin), module)
         return cls
 
     return decorate if name is None or isinstance(name, str) else decorate(name)
@@ -129,13 +134,18 @@ def _discover() -> frozenset[str]:
     for point in entry_points(group="mil_bench.models"):
         try:
             loaded = point.load()
-            known = {(entry.module, entry.class_name) for entry in _entries.values()}
-            if isinstance(loaded, type) and (loaded.__module__, loaded.__qualname__) not in known:
-                register(point.name)(loaded)
+            if isinstance(loaded, type) and all(entry.given_class is not loaded for entry in _entries.values()):
+                _add(_describe(loaded, point.name, {}, {}, f"the entry point {point.value}"), point.module)
             found.add(point.module)
         except Exception as error:  # another package's fault must not stop runs that do not use it
             log.warning("The entry point %s does not load. %s", point.name, explain(error))
     return frozenset(found)
+
+
+def _forget(module: str) -> None:
+    _plugins.pop(module, None)
+    for key in [key for key, entry in _entries.items() if entry.module == module]:
+        del _entries[key]
 
 
 def load_plugin(plugin: Plugin | str | Path) -> list[str]:
@@ -147,8 +157,7 @@ def load_plugin(plugin: Plugin | str | Path) -> list[str]:
         plugin = Plugin(str(path.absolute()), path.read_bytes())
     name, file = plugin.module_name, Path(plugin.path)
     if _plugins.get(name) != plugin:
-        for key in [key for key, entry in _entries.items() if entry.module == name]:
-            del _entries[key]
+        _forget(name)
         module = sys.modules[name] = ModuleType(name)
         vars(module).update(__file__=plugin.path, __plugin_source__=plugin.source)
         if str(file.parent) not in sys.path:
@@ -160,7 +169,8 @@ def load_plugin(plugin: Plugin | str | Path) -> list[str]:
         except (Exception, SystemExit) as error:
             raise InputError(f"{file.name} does not load. {explain(error)}") from None
         _plugins[name] = plugin
-    names = [entry.name for entry in _entries.values() if entry.module == name]
+    beside = {path.stem for path in file.parent.glob("*.py")} - set(PACKAGES)  # it may import models from these
+    names = [entry.name for entry in _entries.values() if entry.module == name or entry.module in beside]
     if not names:
         raise InputError(f'{file.name} registers no model. Put @mil_bench.register("a_name") above its class.')
     return names
@@ -174,6 +184,12 @@ def find(name: str) -> Entry:
     return _entries[plain_name(name)]
 
 
+def entry_of(cls: type[nn.Module]) -> Entry:
+    """The entry of a class, or a passing one if it is not registered."""
+    known = [entry for entry in _entries.values() if entry.given_class is cls]
+    return known[0] if known else _describe(cls, getattr(cls, "__name__", ""), {}, {}, "pass the class itself")
+
+
 def portable(entry: Entry) -> tuple[str, Plugin | Entry | None]:
     """What `receive` needs to get this entry in another process, perhaps on another machine."""
     return entry.name, None if entry.module in _discover() else _plugins.get(entry.module, entry)
@@ -185,10 +201,7 @@ def receive(name: str, carried: Plugin | Entry | None) -> Entry:
     if carried:
         # A cluster's worker outlives the run, so it may hold this name from another run's file.
         if name in list_models() and find(name).module != carried.module_name:
-            stale = find(name).module
-            _plugins.pop(stale, None)
-            for key in [key for key, entry in _entries.items() if entry.module == stale]:
-                del _entries[key]
+            _forget(find(name).module)
         load_plugin(carried)
     return find(name)
 

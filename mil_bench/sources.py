@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import sys
 import sysconfig
 import traceback
@@ -11,6 +12,7 @@ from pathlib import Path
 from mil_bench.text import digest
 
 _LIBRARY_FOLDERS = [Path(sysconfig.get_path(kind)) for kind in ("stdlib", "purelib", "platlib")]
+_FOLDERS = re.compile(r"(?<![\w.])/(?:[^/\s'\"]+/)+")
 
 
 def _is_library(file: str) -> bool:
@@ -24,12 +26,11 @@ def explain(error: BaseException) -> str:
         return f"SyntaxError: {error.msg} ({Path(error.filename or '?').name}, line {error.lineno})"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_library(frame.filename)]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    detail = f"{error.strerror}: {Path(error.filename).name}" if _names_a_file(error) else str(error)  # type: ignore[attr-defined]
-    return f"{type(error).__name__}: {' '.join(detail.split())[:400]}".removesuffix(": ") + place
-
-
-def _names_a_file(error: BaseException) -> bool:
-    return isinstance(error, OSError) and isinstance(error.filename, str)
+    detail = str(error)
+    if isinstance(error, OSError) and isinstance(error.filename, str):
+        detail = f"{error.strerror}: {Path(error.filename).name}"
+    detail = _FOLDERS.sub("", " ".join(detail.split()))[:400]
+    return f"{type(error).__name__}: {detail}".removesuffix(": ") + place
 
 
 def _own_part(tree: ast.Module, class_name: str) -> ast.Module:
@@ -61,21 +62,13 @@ def _imported_files(tree: ast.Module, file: Path, root: Path) -> list[Path]:
     return [path for stem in stems for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()]
 
 
-def source_hash(model: type) -> str:
-    """A hash of a model's code and of the user's own files that it imports. Comments and layout do not count.
-
-    Code with no file, as in a notebook, gets a fresh hash each time that it is defined, so it is never served stale
-    results.
-    """
-    module = sys.modules.get(model.__module__)
-    try:
-        file = Path(inspect.getfile(model)).absolute()
-        tree = ast.parse(getattr(module, "__plugin_source__", None) or file.read_bytes())
-    except (OSError, TypeError):
-        return uuid.uuid4().hex[:16]
-    root = file.parents[model.__module__.count(".") + (file.name == "__init__.py")]
-    scope = root / model.__module__.split(".")[0] if root in _LIBRARY_FOLDERS else root
-    trees = {file: _own_part(tree, model.__name__)}
+def _code_of(module_name: str, class_name: str) -> list[str]:
+    """A module's code, and that of the user's own files that it imports."""
+    module = sys.modules[module_name]
+    file = Path(inspect.getfile(module)).absolute()
+    root = file.parents[module_name.count(".") + (file.name == "__init__.py")]
+    scope = root / module_name.split(".")[0] if root in _LIBRARY_FOLDERS else root
+    trees = {file: _own_part(ast.parse(getattr(module, "__plugin_source__", None) or file.read_bytes()), class_name)}
     waiting = [file]
     while waiting:
         current = waiting.pop()
@@ -83,4 +76,17 @@ def source_hash(model: type) -> str:
             if path not in trees and path.is_relative_to(scope) and not path.is_relative_to(Path(__file__).parent):
                 trees[path] = ast.parse(path.read_bytes())
                 waiting.append(path)
-    return digest([model.__name__, *map(ast.unparse, trees.values())])
+    return [ast.unparse(tree) for tree in trees.values()]
+
+
+def source_hash(model: type, registered_in: str) -> str:
+    """A hash of a model's code and of the code that registers it. Comments and layout do not count.
+
+    Code with no file, as in a notebook, gets a fresh hash each time that it is defined, so it is never served stale
+    results.
+    """
+    try:
+        modules = dict.fromkeys([model.__module__, registered_in])
+        return digest([model.__name__, *(_code_of(module, model.__name__) for module in modules)])
+    except (OSError, TypeError, KeyError):
+        return uuid.uuid4().hex[:16]

@@ -12,10 +12,9 @@ STEP, MOST_ITERATIONS, TOLERANCE = 0.01, 1000, 1e-3
 
 def distance_scale(ranked: np.ndarray, degree: int) -> float:
     """The factor on distances that gives about `degree` edges a node. Rows hold ascending distances to the others."""
-    nearest_sum = ranked[:, :degree].sum(1)
     bounds = []
     for gap in (ranked[:, degree - 1], ranked[:, degree]):
-        spread = degree * gap**2 - nearest_sum * gap
+        spread = gap * (gap[:, None] - ranked[:, :degree]).sum(1)  # exactly 0 where the nearest are equally far
         if (spread > 0).any():
             bounds.append(np.mean(spread[spread > 0] ** -0.5))
     return float(np.mean(bounds)) if bounds else 1.0

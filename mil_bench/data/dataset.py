@@ -80,6 +80,7 @@ class Dataset:
     groups: tuple[str, ...] | None = None  # such as patients: a group stays on one side of every split
     instance_labels: Sequence[np.ndarray] | None = None  # only where they are real
     coordinates: Coordinates | None = None
+    feature_names: tuple[str, ...] | None = None  # where a table's header gives them
     domain: str = "own"
     notes: tuple[str, ...] = ()  # what the reader decided, printed before training
 

@@ -33,18 +33,23 @@ def expand_datasets(sources: Iterable[Source]) -> list[str | Path]:
     return list(dict.fromkeys(found))
 
 
+def reading_options(options: dict[str, Any]) -> ReadOptions:
+    known = [field.name for field in fields(ReadOptions)]
+    for name in options.keys() - known:
+        raise unknown("option", name, known)
+    return ReadOptions(**options)
+
+
 def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bool = True, **options: Any) -> Dataset:
     """Load a catalogue set, `digits` or a file.
 
     `options` are the reading flags of the command line, such as `features=` and `label_column=`; they apply to files.
     With `labelled=False` a file may lack labels.
     """
-    known = [field.name for field in fields(ReadOptions)]
-    for name in options.keys() - known:
-        raise unknown("option", name, known)
+    reading = reading_options(options)
     first, *others = expand_datasets([source])
     if others:
         raise InputError(f"{source} is a group of datasets. Name one of them, such as {first}.")
     if isinstance(first, Path):
-        return read_file(first, ReadOptions(**options), labelled=labelled)
+        return read_file(first, reading, labelled=labelled)
     return load_digit_bags() if first == "digits" else load_listed(catalogue()[first], data_folder(data_dir))

@@ -88,6 +88,7 @@ class BagSet:
         for indices in self._cut(step, 4 * _BATCH_BAGS):
             bags = [self.bags[index] for index in indices]
             batch = Batch(bags, self.width, self.device, self.dtype, self.classes[indices], epoch)
+            batch.turns = (indices[:, None] == step.ravel()).argmax(1)
             yield batch, len(indices) / step.size
 
     @cached_property

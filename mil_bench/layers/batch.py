@@ -57,6 +57,7 @@ class Batch(Layout):
         super().__init__([bag.size for bag in bags], device, dtype)
         self.bags, self.width, self.epoch = bags, width, epoch
         self.host_labels = labels
+        self.turns = np.arange(len(bags))  # each bag's place in its step, before the step was sorted by size
         self.labels = None if labels is None else self.tensor(labels)
         self.is_sparse = isinstance(bags[0].source, SparseRows)
 

@@ -11,6 +11,7 @@ import torch
 from mil_bench import registry
 from mil_bench.data.dataset import Dataset
 from mil_bench.errors import InputError, unknown
+from mil_bench.model import MILModel
 from mil_bench.sources import explain
 from mil_bench.store.record import ModelInfo
 from mil_bench.text import plain_name
@@ -27,15 +28,16 @@ class Spec:
     recipe: Recipe
     info: ModelInfo
 
-    def refuse_large_bags(self, dataset: Dataset, most: int | None) -> None:
-        limit, largest = self.entry.model_class.max_instances, int(dataset.bags.sizes.argmax())
-        size = int(dataset.bags.sizes[largest])
-        if limit and min(size, most or size) > limit:
-            raise InputError(
-                f"{self.info.display_name} is quadratic in bag size and takes at most {limit:,} instances a bag, but "
-                f"bag {dataset.ids[largest]!r} of {dataset.name} has {size:,}. Add --max-instances {limit} to use a "
-                "seeded subsample, or leave this model out."
-            )
+
+def refuse_large_bags(model: type[MILModel], dataset: Dataset, most: int | None) -> None:
+    limit, largest = model.max_instances, int(dataset.bags.sizes.argmax())
+    size = int(dataset.bags.sizes[largest])
+    if limit and min(size, most or size) > limit:
+        raise InputError(
+            f"{model.display_name} is quadratic in bag size and takes at most {limit:,} instances a bag, but bag "
+            f"{dataset.ids[largest]!r} of {dataset.name} has {size:,}. Add --max-instances {limit} to use a seeded "
+            "subsample, or leave this model out."
+        )
 
 
 def _value(name: str, text: str, default: Any) -> Any:
@@ -65,14 +67,21 @@ def _is_finite(value: Any) -> bool:
     return isinstance(value, float) and math.isfinite(value)
 
 
-def parse_spec(text: str, protocol: Protocol, overrides: Mapping[str, Any]) -> Spec:
-    """`overrides` are the run's recipe flags, which an option after the colon beats."""
-    name, _, listed = text.partition(":")
-    entry = registry.find(name)
+def parse_spec(
+    text: str | registry.Entry,
+    protocol: Protocol,
+    overrides: Mapping[str, Any],
+    values: Mapping[str, Any] | None = None,
+) -> Spec:
+    """`overrides` are the run's recipe flags, which an option after the colon beats. `values` are more options."""
+    name, _, listed = text.partition(":") if isinstance(text, str) else ("", "", "")
+    entry = registry.find(name) if isinstance(text, str) else text
     model = entry.model_class
     recipe_defaults = {key: asdict(protocol.recipe_for(model, overrides))[key] for key in RECIPE_OPTIONS}
     defaults = {**recipe_defaults, **entry.defaults, **protocol.options_for(model)}
-    given = {}
+    given = dict(values or {})
+    for key in given.keys() - defaults.keys():
+        raise unknown(f"{entry.name} option", key, defaults)
     for item in filter(None, listed.split(",")):
         key, equals, value = (part.strip() for part in item.partition("="))
         key = key if key in defaults else key.lower().replace("-", "_")
@@ -90,7 +99,7 @@ def parse_spec(text: str, protocol: Protocol, overrides: Mapping[str, Any]) -> S
             with torch.random.fork_rng([]):
                 entry.create(16, 2, **options)
         except Exception as error:
-            raise InputError(f"{text} cannot be built. {explain(error)}") from None
+            raise InputError(f"{entry.name} cannot be built with these options. {explain(error)}") from None
     info = ModelInfo(
         entry.name,
         model.display_name,

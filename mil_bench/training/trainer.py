@@ -134,7 +134,7 @@ def train_epochs(
     after_epoch: Callable[[], object] | None = None,
 ) -> Trace:
     """Train a prepared model. With `patience`, stop once the validation loss has not fallen for that many epochs."""
-    trace = Trace()
+    trace, unlabelled = Trace(), validation and replace(validation, labels=None)
     stepper = Stepper(model, train, recipe, random) if model.gradient_steps else None
     for epoch in range(recipe.epochs if stepper else 1):
         if stepper:
@@ -146,8 +146,8 @@ def train_epochs(
                 trace.probabilities.append(probabilities_of(output))
                 if keep_instance_scores and output.instance_scores is not None:
                     trace.instance_scores.append(output.instance_scores.cpu().numpy())
-            if validation:
-                logits = evaluate(model, replace(validation, labels=None)).logits
+            if validation and unlabelled:
+                logits = evaluate(model, unlabelled).logits
                 trace.validation_losses.append(float(F.cross_entropy(logits, train.layout.tensor(validation.classes))))
         if after_epoch:
             after_epoch()

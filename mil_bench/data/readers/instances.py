@@ -105,5 +105,6 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
         roles.ignored,
         notes,
         instance_labels=instance_labels,
+        feature_names=None if all(name.startswith("column ") for name in names) else tuple(names),
         coordinates=[positions[bag] for bag in rows] if axes else None,
     )

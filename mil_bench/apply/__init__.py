@@ -1,0 +1,1 @@
+"""Using one model outside a comparison: checking it, fitting it, saving it and applying it."""

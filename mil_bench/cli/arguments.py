@@ -1,0 +1,98 @@
+"""The parser, and the flags that several commands share."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+from mil_bench.data.options import ReadOptions
+from mil_bench.errors import InputError, unknown
+
+
+def program() -> str:
+    """How the user starts this program, for messages."""
+    return "python bench.py" if Path(sys.argv[0]).name == "bench.py" else "mil-bench"
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, since a flag added later could make one ambiguous and break a user's script."""
+
+    def __init__(self, prog: str, description: str | None, epilog: str | None = None) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(prog, None, description, epilog, formatter_class=formatter, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+    def parse_strictly(self, arguments: list[str]) -> argparse.Namespace:
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        for given in (argument.partition("=")[0] for argument in arguments if argument.startswith("--")):
+            if given not in flags:
+                raise unknown("option", given, flags)
+        return self.parse_args(arguments)
+
+
+def split_commas(items: list[str]) -> list[str]:
+    """`a,b` as `a b`, except in a model's options and in a file's name."""
+    parts = [[item] if ":" in item or Path(item[:255]).exists() else item.split(",") for item in items]
+    return [part for group in parts for part in group if part]
+
+
+def add_plugin(parser: Any) -> None:
+    parser.add_argument("--plugin", nargs="+", action="extend", default=[], metavar="FILE.py", help="your own models")
+
+
+def load_plugins(args: argparse.Namespace) -> list[str]:
+    from mil_bench.registry import load_plugin
+
+    return [name for file in args.plugin for name in load_plugin(file)]
+
+
+def add_data_dir(parser: Any) -> None:
+    parser.add_argument(
+        "--data-dir", metavar="DIR", help="the catalogue's files (default: $MIL_BENCH_DATA or datasets)"
+    )
+
+
+def add_device(parser: Any) -> None:
+    parser.add_argument("--device", default="auto", help="auto (CUDA when present), cpu, cuda or cuda:N")
+
+
+def add_max_instances(parser: Any) -> None:
+    parser.add_argument("--max-instances", type=int, metavar="N", help="use a seeded subsample of each larger bag")
+
+
+def add_training(parser: Any) -> None:
+    parser.add_argument("--epochs", type=int, metavar="N", help="default: the protocol's, or the model's own")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="bags a step; default as for --epochs")
+    parser.add_argument("--lr", type=float, metavar="X", help="the learning rate; default as for --epochs")
+    parser.add_argument("--seed", type=int, default=3407, metavar="N", help="default: 3407")
+    add_max_instances(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading data")
+    add_data_dir(group)
+    for option in fields(ReadOptions):
+        action = "store_true" if option.default is False else "store"
+        group.add_argument(f"--{option.name.replace('_', '-')}", action=action, help=option.metadata["help"])
+
+
+def reading(args: argparse.Namespace) -> dict[str, Any]:
+    return {option.name: getattr(args, option.name) for option in fields(ReadOptions)}
+
+
+@contextmanager
+def model_faults() -> Iterator[None]:
+    """Turn an exception inside a model into one line that says where it arose."""
+    from mil_bench.sources import explain
+
+    try:
+        yield
+    except (InputError, OSError):
+        raise
+    except Exception as error:
+        raise InputError(f"The model failed. {explain(error)}") from None

@@ -1,0 +1,60 @@
+"""Compare multi-instance models by cross-validation, store each fold, and write the tables.
+
+With no arguments, every model runs on the built-in `digits` set. The same command again does only what is missing.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from typing import Any
+
+from mil_bench.cli import arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add = parser.add_argument
+    add("--datasets", **many, metavar="NAME", help="names, groups such as news, or files (default: digits)")
+    add("--models", **many, metavar="NAME", help="names, groups, or gdfmil:clusters=50,neighbors=20 (default: all)")
+    arguments.add_plugin(parser)
+
+    group = parser.add_argument_group("evaluation")
+    group.add_argument(
+        "--protocol", default="fair", help="fair (default), or paper, which picks epochs on the test fold"
+    )
+    group.add_argument("--folds", type=int, metavar="N", help="default: 5")
+    group.add_argument("--repeats", type=int, metavar="N", help="default: 1")
+    group.add_argument("--splits", metavar="FILE", help="your own folds, as a table of bag, repeat and fold")
+    group.add_argument("--select", metavar="RULE", help="the epoch reported: last (default), or val for an inner split")
+    group.add_argument("--patience", type=int, metavar="N", help="stop after N epochs with no lower validation loss")
+    arguments.add_training(group)
+
+    group = parser.add_argument_group("where it runs and what it writes")
+    arguments.add_device(group)
+    group.add_argument("--jobs", type=int, metavar="N", help="workers (default: one a core, or four a GPU)")
+    group.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster")
+    group.add_argument("--reuse", **many, metavar="DIR", help="take matching folds from these results")
+    group.add_argument("--results", default="results/local", metavar="DIR", help="default: results/local")
+    group.add_argument("--reports", default="reports/local", metavar="DIR", help="default: reports/local")
+    arguments.add_reading(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from mil_bench.report import terminal_table
+    from mil_bench.runner.run import run
+
+    lists = {
+        "datasets": arguments.split_commas(args.datasets or ["digits"]),
+        "models": arguments.split_commas(args.models or ["all"]),
+    }
+    records = run(**{**vars(args), **lists, "protocol": args.protocol.lower()})
+    print(terminal_table(records))
+    failures = Counter((record.model.spec, record.error) for record in records if record.error)
+    for (model, reason), count in failures.items():
+        print(f"{model} failed in {count} of its folds: {reason}", file=sys.stderr)
+    if failures:
+        print(f"Tracebacks are in {args.results}/run.log. The same command tries those folds again.", file=sys.stderr)
+    elif not args.datasets:
+        print(f"\nNext, the paper's 13 Newsgroups sets (hours):  {arguments.program()} --datasets news --models all")
+        print(f"Or one of them (minutes):  {arguments.program()} --datasets news.aa --models gdfmil abmil")
+    return 1 if failures else 0

@@ -1,0 +1,26 @@
+"""Fetch catalogue datasets ahead of time, and check those already there."""
+
+import argparse
+
+from mil_bench.cli import arguments
+from mil_bench.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="datasets or groups (default: all)")
+    parser.add_argument(
+        "--datasets", nargs="+", action="extend", default=[], metavar="NAME", help="the same, as a flag"
+    )
+    arguments.add_data_dir(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from mil_bench.data.catalogue import catalogue, data_folder, fetch
+    from mil_bench.data.loading import expand_datasets
+
+    for name in expand_datasets(arguments.split_commas(args.names + args.datasets or ["all"])):
+        if not isinstance(name, str):
+            raise InputError(f"{name} is a file of your own. Only the catalogue's datasets can be downloaded.")
+        place = fetch(catalogue()[name], data_folder(args.data_dir)) if name in catalogue() else "built in"
+        print(f"{name}: {place}", flush=True)
+    return 0

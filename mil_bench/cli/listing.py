@@ -1,0 +1,58 @@
+"""List the models or the datasets, with their groups."""
+
+import argparse
+
+from mil_bench.cli import arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", choices=["models", "datasets"])
+    arguments.add_plugin(parser)
+    arguments.add_data_dir(parser)
+
+
+def _models(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
+    from mil_bench import registry
+
+    arguments.load_plugins(args)
+    rows: list[list[object]] = [["name", "method", "traits", "options"]]
+    for entry in map(registry.find, registry.list_models()):
+        model = entry.model_class
+        traits = [trait for trait in ("graph", "order_dependent", "transductive", "variant") if getattr(model, trait)]
+        options = " ".join(f"{name}={value}" for name, value in entry.defaults.items())
+        rows.append([entry.name, model.display_name, " ".join(traits) or "-", options or "-"])
+    return rows, registry.groups()
+
+
+def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
+    from mil_bench.data.catalogue import catalogue, data_folder, groups
+    from mil_bench.data.digits import load_digit_bags
+
+    digits, folder = load_digit_bags(), data_folder(args.data_dir)
+    rows: list[list[object]] = [
+        ["name", "domain", "bags", "positive", "instances", "features", "set", "file"],
+        [
+            "digits",
+            "digits",
+            len(digits),
+            digits.labels.sum(),
+            digits.bags.sizes.sum(),
+            digits.bags.width,
+            "-",
+            "built in",
+        ],
+    ]
+    for item in catalogue().values():
+        sizes = [item.bags, item.positive, item.instances, item.features]
+        state = "present" if (folder / item.file).exists() else "to download"
+        rows.append([item.name, item.domain, *sizes, "paper" if item.in_paper else "dev", state])
+    return rows, groups()
+
+
+def execute(args: argparse.Namespace) -> int:
+    from tabulate import tabulate
+
+    rows, groups = (_models if args.what == "models" else _datasets)(args)
+    print(tabulate(rows[1:], [str(title) for title in rows[0]], maxcolwidths=44))
+    print("\nGroups:", ", ".join(f"{name} ({len(members)})" for name, members in groups.items()))
+    return 0

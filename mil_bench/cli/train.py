@@ -1,0 +1,51 @@
+"""Fit one model on a whole dataset, by the fair protocol's recipe, and save it."""
+
+import argparse
+from pathlib import Path
+
+from mil_bench.cli import arguments
+from mil_bench.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--datasets", "--dataset", required=True, metavar="NAME", help="one name or file")
+    parser.add_argument("--models", "--model", required=True, metavar="NAME", help="one model, with any options")
+    parser.add_argument("--output", required=True, type=Path, metavar="DIR", help="a folder that holds no model yet")
+    arguments.add_plugin(parser)
+    arguments.add_training(parser)
+    arguments.add_device(parser)
+    arguments.add_reading(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from mil_bench.apply.fitted import fit_model
+    from mil_bench.apply.saving import check_destination, save_model
+    from mil_bench.data.loading import load_dataset
+    from mil_bench.runner.settings import RunSettings
+    from mil_bench.training.devices import find_devices
+    from mil_bench.training.protocols import FAIR
+    from mil_bench.training.specs import parse_specs
+
+    settings = RunSettings(
+        epochs=args.epochs, batch_size=args.batch_size, lr=args.lr, seed=args.seed, max_instances=args.max_instances
+    )
+    device = find_devices(args.device)[0]
+    arguments.load_plugins(args)
+    spec, *others = parse_specs([args.models], FAIR, settings.recipe_overrides)
+    if others:
+        raise InputError(f"`train` fits one model, and {args.models} is a group. Name one, such as {spec.info.spec}.")
+    dataset = load_dataset(args.datasets, args.data_dir, **arguments.reading(args))
+    print(dataset.describe(), flush=True)
+    check_destination(args.output)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar, arguments.model_faults():
+        task = bar.add_task("Training", total=spec.recipe.epochs)
+        fitted = fit_model(spec, dataset, device, settings.seed, settings.max_instances, lambda: bar.advance(task))
+    save_model(fitted, args.output)
+    print(f"Saved {spec.info.display_name} in {args.output}. To apply it:")
+    plugins = "".join(f" --plugin {file}" for file in args.plugin)
+    print(f"  {arguments.program()} predict --model {args.output}{plugins} --datasets FILE --output predictions.csv")
+    return 0

@@ -1,0 +1,83 @@
+"""One fold as a self-contained piece of work, and how a worker does it."""
+
+import gc
+import threading
+import traceback
+import warnings
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache, partial
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from mil_bench import registry
+from mil_bench.data.dataset import Dataset
+from mil_bench.data.splits import Split
+from mil_bench.runner.process import keep_freed_memory, release_memory
+from mil_bench.sources import explain
+from mil_bench.store.record import Record
+from mil_bench.training.devices import environment, find_devices
+from mil_bench.training.fold import FoldSettings, run_fold
+
+# Random state belongs to the process, so a cluster's worker with several threads still takes one fold at a time.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    record: Record  # all that is known before training
+    model: tuple[str, registry.Plugin | registry.Entry | None]
+    options: dict[str, Any]
+    dataset: Dataset
+    split: Split
+    settings: FoldSettings
+    cost: float
+
+    def completed(self, **fields: Any) -> Record:
+        return replace(self.record, finished=datetime.now(UTC).isoformat(timespec="milliseconds"), **fields)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    record: Record
+    warnings: tuple[str, ...] = ()
+    traceback: str = ""  # for the log only, as it holds paths
+
+
+@cache
+def warm_up() -> None:
+    """Pay for lazy imports before any clock runs, and keep the garbage collector off what they load."""
+    import sklearn.cluster
+    import sklearn.ensemble  # noqa: F401
+
+    torch.optim.AdamW([torch.zeros(1, requires_grad=True)], fused=True).step()
+    registry.list_models()
+    keep_freed_memory()
+    gc.freeze()
+
+
+def execute(job: Job, device_name: str, workers: int) -> Outcome:
+    """Run a fold on one thread, so that its numbers do not depend on how many workers there are."""
+    with _ONE_AT_A_TIME:
+        warm_up()
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)
+        try:
+            with threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
+                device = find_devices(device_name)[0]
+                if device.type == "cuda":
+                    torch.cuda.set_device(device)
+                entry = registry.receive(*job.model)
+                if job.model[1] is None and entry.revision != job.record.model.revision:
+                    raise RuntimeError(f"this worker has another version of {entry.name} than the run has")
+                fields = run_fold(partial(entry.create, **job.options), job.dataset, job.split, job.settings, device)
+            record = job.completed(**fields, environment=environment(device, workers))
+            # Through its text, so that a model's notes which cannot be stored fail this fold and not the run.
+            return Outcome(Record.from_text(record.to_text()), tuple({str(item.message) for item in caught}))
+        except (Exception, SystemExit) as error:
+            return Outcome(job.completed(error=explain(error)), traceback=traceback.format_exc())
+        finally:
+            gc.collect()
+            release_memory()

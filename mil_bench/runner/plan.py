@@ -1,0 +1,103 @@
+"""From datasets, models and settings to one job a fold."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mil_bench import registry
+from mil_bench.data.dataset import Dataset
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers.splits import read_splits
+from mil_bench.data.splits import Split, given_folds, with_validation
+from mil_bench.data.subsampling import subsample
+from mil_bench.errors import InputError
+from mil_bench.runner.job import Job
+from mil_bench.runner.settings import FOLDS, RunSettings
+from mil_bench.store.record import DatasetInfo, Record
+from mil_bench.text import digest
+from mil_bench.training.fold import FoldSettings
+from mil_bench.training.protocols import PROTOCOLS
+from mil_bench.training.specs import Spec, refuse_large_bags
+
+
+def make_splits(dataset: Dataset, settings: RunSettings, reading: ReadOptions) -> list[list[Split]]:
+    """[repeat][fold]. Repeat r shuffles with the seed plus r, so more repeats leave the earlier ones as they were."""
+    if settings.splits:
+        repeats = [given_folds(dataset, tests) for tests in read_splits(Path(settings.splits), dataset, reading)]
+    else:
+        cut, folds = PROTOCOLS[settings.protocol].folds, settings.folds or FOLDS
+        repeats = [cut(dataset, folds, settings.seed + repeat) for repeat in range(settings.repeats or 1)]
+    for repeat, splits in enumerate(repeats):
+        for fold, split in enumerate(splits):
+            if settings.select == "val" and len(split.train):
+                split = splits[fold] = with_validation(dataset, split, settings.seed + repeat)
+            missing = np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[split.train])
+            if len(missing) or not len(split.test):
+                lack = f"training bag of class {dataset.classes[missing[0]]!r}" if len(missing) else "test bag"
+                raise InputError(f"{dataset.name}: fold {fold} of repeat {repeat} has no {lack}. Use other folds.")
+    return repeats
+
+
+def work_per_instance(spec: Spec) -> float:
+    """A rough guess at a model's cost, to start long folds first and to tell the time left."""
+    try:
+        with torch.device("meta"):
+            weights = sum(parameter.numel() for parameter in spec.entry.create(16, 2, **spec.options).parameters())
+    except Exception:  # the fold will meet this again, and record it
+        weights = 0
+    return (weights + 150_000) * (spec.recipe.epochs if spec.entry.model_class.gradient_steps else 10)
+
+
+def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, reading: ReadOptions) -> Iterator[Job]:
+    protocol = PROTOCOLS[settings.protocol]
+    costs = [work_per_instance(spec) for spec in specs]
+    for whole in datasets:
+        repeats = make_splits(whole, settings, reading)
+        named = repeats if settings.splits else repeats[:1]
+        splits_hash = digest([[split.test.tolist() for split in splits] for splits in named], 8)
+        dataset = subsample(whole, settings.max_instances, settings.seed)
+        info = DatasetInfo(whole.name, whole.fingerprint, whole.domain, list(whole.classes), len(whole))
+        for spec, cost in zip(specs, costs, strict=True):
+            refuse_large_bags(spec.entry.model_class, whole, settings.max_instances)
+            stored = {
+                "protocol": protocol.name,
+                "folds": len(repeats[0]),
+                "seed": settings.seed,
+                "select": settings.select or protocol.select,
+                "patience": settings.patience,
+                "max_instances": settings.max_instances,
+                "splits": splits_hash,
+                "own_splits": bool(settings.splits),
+                **asdict(spec.recipe),
+            }
+            usual = asdict(protocol.recipe_for(spec.entry.model_class, {}))
+            moved = {name: value for name, value in settings.recipe_overrides.items() if value != usual[name]}
+            overrides = {
+                **{name: value for name, value in moved.items() if name not in spec.info.options},
+                **settings.other_overrides,
+                **({"splits": splits_hash} if settings.splits else {}),
+            }
+            key = digest([info.fingerprint, spec.info.name, spec.info.revision, spec.options, stored], 12)
+            cell = Record(key, info, spec.info, stored, overrides, 0, 0, len(repeats), [], [], 0, "")
+            for repeat, splits in enumerate(repeats):
+                for fold, split in enumerate(splits):
+                    test, validation = ([whole.ids[bag] for bag in part] for part in (split.test, split.validation))
+                    yield Job(
+                        replace(
+                            cell,
+                            repeat=repeat,
+                            fold=fold,
+                            test=test,
+                            validation=validation,
+                            train_size=len(split.train),
+                        ),
+                        registry.portable(spec.entry),
+                        spec.options,
+                        dataset,
+                        split,
+                        FoldSettings(protocol, spec.recipe, (settings.seed, repeat, fold), settings.patience),
+                        cost * int(dataset.bags.sizes.sum()),
+                    )

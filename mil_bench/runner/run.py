@@ -1,0 +1,140 @@
+"""A run: check everything, find what is stored, do the rest, and write the report."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mil_bench import registry
+from mil_bench.data.dataset import Dataset
+from mil_bench.data.loading import Source, expand_datasets, load_dataset, reading_options
+from mil_bench.errors import InputError
+from mil_bench.files import check_writable
+from mil_bench.report import write_report
+from mil_bench.runner.cluster import connect, run_on_cluster
+from mil_bench.runner.job import Job
+from mil_bench.runner.local import default_workers, run_locally
+from mil_bench.runner.plan import plan
+from mil_bench.runner.progress import RunProgress
+from mil_bench.runner.settings import SEED, RunSettings
+from mil_bench.store import folder as store
+from mil_bench.store.record import Record
+from mil_bench.training.devices import check_device_name, find_devices
+from mil_bench.training.protocols import PROTOCOLS
+from mil_bench.training.specs import parse_specs
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else [value] if isinstance(value, str | os.PathLike | Dataset) else list(value)
+
+
+def _load(sources: list[Source | Dataset], data_dir: Source | None, reading: dict[str, Any]) -> list[Dataset]:
+    names = expand_datasets(source for source in sources if not isinstance(source, Dataset))
+    loaded = [load_dataset(name, data_dir, **reading) for name in names]
+    loaded += [source for source in sources if isinstance(source, Dataset)]
+    datasets: dict[str, Dataset] = {}
+    for dataset in loaded:
+        if datasets.setdefault(dataset.name, dataset).fingerprint != dataset.fingerprint:
+            raise InputError(f"Two different datasets are both named {dataset.name!r}. Rename one of the files.")
+    return list(datasets.values())
+
+
+def _stored(planned: Record, results: Path, reuse: Sequence[Path]) -> Record | None:
+    """The finished fold, under this run's labels. One found in a `reuse` folder is copied into `results`."""
+    for folder in [results, *reuse]:
+        found = store.read(store.record_path(folder, planned))
+        if found and not found.error and (found.key, found.test) == (planned.key, planned.test):
+            record = replace(found, model=planned.model, overrides=planned.overrides, repeats=planned.repeats)
+            if folder != results:
+                store.save(results, record)
+            return record
+    return None
+
+
+def run(
+    datasets: Source | Dataset | Iterable[Source | Dataset] = "digits",
+    models: str | Iterable[str] = "all",
+    *,
+    protocol: str = "fair",
+    folds: int | None = None,
+    repeats: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    seed: int = SEED,
+    select: str | None = None,
+    patience: int | None = None,
+    max_instances: int | None = None,
+    splits: Source | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    plugin: Source | Iterable[Source] | None = None,
+    reuse: Source | Iterable[Source] | None = None,
+    data_dir: Source | None = None,
+    results: Source = "results/local",
+    reports: Source | None = "reports/local",
+    quiet: bool = False,
+    **reading: Any,
+) -> list[Record]:
+    """Compare models on datasets, and return a record for each fold. A fold that failed has its `error` set.
+
+    The keywords are the command line's flags, those for reading files included. `reports=None` writes no report.
+    Raises InputError, before any training, for whatever the user must put right.
+    """
+    settings = RunSettings(
+        protocol, folds, repeats, seed, epochs, batch_size, lr, select, patience, max_instances, splits
+    )
+    options = reading_options(reading)
+    results, reuse_folders = Path(results), [Path(folder) for folder in _listed(reuse)]
+    for folder in reuse_folders:
+        if not folder.is_dir():
+            raise InputError(f"There is no results folder {folder} to reuse.")
+    if jobs is not None and jobs < 1:
+        raise InputError(f"--jobs must be at least 1, not {jobs}.")
+    device = check_device_name(device)
+    devices = [] if scheduler else find_devices(device)
+    for file in _listed(plugin):
+        registry.load_plugin(Path(file))
+    specs = parse_specs(_listed(models), PROTOCOLS[protocol], settings.recipe_overrides)
+    if not specs or not (sources := _listed(datasets)):
+        raise InputError("Name at least one dataset and one model.")
+
+    def say(text: str) -> None:
+        if not quiet:
+            print(text, file=sys.stderr, flush=True)
+
+    with ExitStack() as stack:
+        client = stack.enter_context(connect(scheduler)) if scheduler else None
+        loaded = _load(sources, data_dir, reading)
+        say("\n".join(dataset.describe() for dataset in loaded))
+        # Two specs can name one computation, as `abmil` and `abmil:lr=` its own rate do.
+        planned: dict[Path, Job] = {}
+        for job in plan(loaded, specs, settings, options):
+            planned.setdefault(store.record_path(results, job.record), job)
+        if reports is not None:
+            check_writable(Path(reports))
+        records = {path: _stored(job.record, results, reuse_folders) for path, job in planned.items()}
+        pending = sorted((job for path, job in planned.items() if not records[path]), key=lambda job: -job.cost)
+        say(f"{len(planned)} folds: {len(planned) - len(pending)} already stored, {len(pending)} to run.")
+        if pending:
+            check_writable(results)
+            outcomes = (
+                run_on_cluster(client, pending, device)
+                if client
+                else run_locally(pending, devices, jobs or default_workers(devices))
+            )
+            progress = stack.enter_context(RunProgress(pending, results / "run.log", quiet))
+            for outcome in stack.enter_context(closing(outcomes)):
+                store.save(results, outcome.record)
+                records[store.record_path(results, outcome.record)] = outcome.record
+                progress.advance(outcome)
+
+    finished = [record for record in records.values() if record]
+    if reports is not None:
+        for page in write_report(finished, Path(reports)):
+            say(f"Report: {page}")
+    return finished
