@@ -82,7 +82,7 @@ def test_the_summary_counts_ranks_and_wins():
     found = summary.section(context(records + scored("dsmil", "fox", 1.0)), [])
     line = texts(found.tables[0])["ABMIL"]
     assert (line["Mean, overall"], line["Rank, overall"], line["Rank, news"]) == ("0.650", "1.62", "1.75")
-    assert (line["Wins / ties / losses"], line["Times best"]) == ("2 / 1 / 1", "2")
+    assert (line["GDF-MIL wins / ties / losses"], line["Times best"]) == ("2 / 1 / 1", "2")
     assert "0.750, belongs to GDF-MIL" in found.text[1]
     assert found.tables[0].notes[0].endswith("the same datasets: DSMIL.")
 

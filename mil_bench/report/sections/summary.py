@@ -56,7 +56,7 @@ def _table(context: Context, ranking: Ranking) -> Table:
         if scope == "overall":
             firsts = (ranking.block == ranking.block.max()).sum(axis=1)
             columns["Times best"] = [number(firsts[label], ".0f") for label in labels]
-            columns["Wins / ties / losses"] = [outcome(label) for label in labels]
+            columns[f"{versus} wins / ties / losses"] = [outcome(label) for label in labels]
     sizes = ", ".join(f"{domain} {len(datasets)}" for domain, datasets in domains.items())
     caption = (
         f"{captions.setting(main, ranking.metric)} Mean score and mean rank over datasets ({sizes}); rank 1 is the "
