@@ -56,7 +56,7 @@ class Stage(MILModel):
         weights = [parameter for parameter in self.parameters() if parameter.ndim == 2]
         return [{"params": biases}, {"params": weights, "weight_decay": 0.0}]
 
-    def plan_epoch(self, train: BagSet, order: np.ndarray, *_: Any) -> list[np.ndarray]:  # type: ignore[override]
+    def plan_epoch(self, train: BagSet, order: np.ndarray, *_: Any) -> list[np.ndarray]:
         return [order[:, None]]
 
     def accumulate(self, train: BagSet, step: np.ndarray, epoch: int) -> Tensor:
@@ -129,7 +129,7 @@ class BagGraph(MILModel):
     def parameter_groups(self) -> list[dict[str, Any]]:
         return self.with_graph.parameter_groups()
 
-    def plan_epoch(self, train: BagSet, order: np.ndarray, *_: Any) -> list[np.ndarray]:  # type: ignore[override]
+    def plan_epoch(self, train: BagSet, order: np.ndarray, *_: Any) -> list[np.ndarray]:
         return self.with_graph.plan_epoch(train, order)
 
     def accumulate(self, train: BagSet, step: np.ndarray, epoch: int) -> Tensor:

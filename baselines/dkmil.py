@@ -29,7 +29,7 @@ TOP_PROTOTYPES, MIX_WIDTH = 10, 16
 
 
 class BagNorm(nn.Module):
-    """Batch normalisation as if the bags came one at a time: each uses its own statistics, then moves the running ones."""
+    """Batch normalisation a bag at a time: each uses its own statistics, then moves the running ones."""
 
     running_mean: Tensor
     running_var: Tensor

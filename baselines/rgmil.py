@@ -89,7 +89,7 @@ class RGMIL(MILModel):
     def configure(self, threshold: float, depth: int) -> None:
         """Take a threshold, and fresh layers to that depth."""
         self.threshold, self.depth = threshold, depth
-        self.layers = nn.ModuleList(GraphAttention(self.narrow.width) for _ in range(depth))
+        self.layers = nn.ModuleList(GraphAttention(self.narrow.width) for _ in range(depth)).to(self.hidden.weight)
         self.register_buffer("choice", torch.tensor([round(threshold * 1e6), depth]))
 
     def restore(self, state: Mapping[str, Tensor]) -> None:

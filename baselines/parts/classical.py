@@ -47,7 +47,7 @@ def choose(
 
 
 def fit_quietly(estimator: Any, features: np.ndarray, labels: np.ndarray) -> Any:
-    """At the far ends of a grid liblinear may stop at its iteration limit. The search judges such a fit like any other."""
+    """At the ends of a grid liblinear may hit its iteration limit. The search judges that fit like any other."""
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings():
@@ -56,7 +56,7 @@ def fit_quietly(estimator: Any, features: np.ndarray, labels: np.ndarray) -> Any
 
 
 class LinearRule(nn.Module):
-    """A fitted linear SVM. Its decision values serve as logits, so its probabilities rank well but are not calibrated."""
+    """A fitted linear SVM. Its decision values serve as logits, so its probabilities are not calibrated."""
 
     weight: Tensor
     bias: Tensor

@@ -69,7 +69,7 @@ class Agents:
         value = sum(self.online[agent](before[agent])[slots[agent]] for agent in (0, 1))
         future = sum(self.targets[agent](after[agent])[self.best(agent, after)] for agent in (0, 1))
         self.optimizer.zero_grad()
-        ((value - reward - DISCOUNT * future) ** 2).backward()
+        torch.as_tensor(value - reward - DISCOUNT * future).square().backward()
         self.optimizer.step()
         if self.updates % WINDOW == 0:
             self.targets.load_state_dict(self.online.state_dict())

@@ -61,13 +61,15 @@ def _differ(first: Tensor, second: Tensor) -> bool:
 
 class Checker:
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.build = spec, partial(spec.entry.create, **spec.options)
+        self.spec = spec
+        self.build: Callable[[int, int], MILModel] = partial(spec.entry.create, **spec.options)
         self.recipe = replace(spec.recipe, epochs=1)
 
     def train(self, bags: list[Tensor], classes: int = 2) -> tuple[MILModel, BagSet]:
         """A model after one epoch, so that layers which start at zero hide nothing."""
         random = np.random.default_rng(0)
-        model, train = self.build(WIDTH, classes), BagSet.of(bags, [index % classes for index in range(len(bags))])
+        model = self.build(WIDTH, classes)
+        train = BagSet.of(bags, [index % classes for index in range(len(bags))])
         prepare(model, train, self.recipe, random)
         train_epochs(model, train, self.recipe, random)
         with torch.no_grad():

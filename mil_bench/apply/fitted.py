@@ -62,7 +62,7 @@ class Fitted:
                 return replace(dataset, bags=MemoryBags([bag[:, order] for bag in dataset.bags]))
         if dataset.bags.width != self.description.width:
             raise InputError(
-                f"{dataset.name} has {dataset.bags.width} features, but the model was trained on {self.description.width}."
+                f"{dataset.name} has {dataset.bags.width} features, but the model takes {self.description.width}."
             )
         return dataset
 

@@ -1,6 +1,7 @@
 """Compare multi-instance models by cross-validation, store each fold, and write the tables.
 
-With no arguments, every model runs on the built-in `digits` set. The same command again does only what is missing.
+With no arguments, every model runs on the built-in `digits` set, in three folds.
+The same command again does only what is missing.
 """
 
 import argparse
@@ -9,6 +10,8 @@ from collections import Counter
 from typing import Any
 
 from mil_bench.cli import arguments
+
+TOUR_FOLDS = 3  # half the work of five, and every model still trains by its full recipe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +50,8 @@ def execute(args: argparse.Namespace) -> int:
         "datasets": arguments.split_commas(args.datasets or ["digits"]),
         "models": arguments.split_commas(args.models or ["all"]),
     }
+    if not (args.datasets or args.models or args.folds or args.splits):
+        args.folds = TOUR_FOLDS
     records = run(**{**vars(args), **lists, "protocol": args.protocol.lower()})
     print(terminal_table(records))
     failures = Counter((record.model.spec, record.error) for record in records if record.error)

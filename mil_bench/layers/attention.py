@@ -9,6 +9,11 @@ from mil_bench.layers.basic import Dropout, tanh
 from mil_bench.layers.layout import Layout, join
 
 
+def map_by_head(pooled: Tensor, weight: Tensor) -> Tensor:
+    """[B, heads, h] through each head's own rows of a linear map's weight: [B, heads, head width]."""
+    return torch.bmm(weight.unflatten(0, (pooled.shape[1], -1)), pooled.permute(1, 2, 0)).permute(2, 0, 1)
+
+
 class GatedScores(nn.Module):
     """Gated attention scores: [..., width] -> [..., heads].
 
@@ -60,5 +65,5 @@ class QueryAttention(nn.Module):
             weights = self.dropout(weights)
             pooled.append(weights @ padded)
             masses.append(weights.sum(2, keepdim=True))
-        heads = torch.einsum("bkh,kch->bkc", join(pooled), self.value.weight.unflatten(0, by_head))
+        heads = map_by_head(join(pooled), self.value.weight)
         return (heads + join(masses) * self.value.bias.view(by_head)).flatten(1), join(attention)

@@ -24,7 +24,7 @@ class InputLinear(nn.Module):
 
     def forward(self, bags: Batch | Tensor) -> Tensor:
         if isinstance(bags, Tensor):
-            return F.linear(bags, self.weight.T, self.bias)
+            return bags @ self.weight if self.bias is None else torch.addmm(self.bias, bags, self.weight)
         return bags.times(self.weight, self.bias)
 
 
@@ -64,7 +64,7 @@ class _Tanh(torch.autograd.Function):
         return result
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
 
 

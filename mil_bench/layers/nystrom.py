@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.layers.attention import map_by_head
 from mil_bench.layers.layout import Layout, join
 
 WIDTH, HEADS, LANDMARKS, KERNEL, STEPS = 512, 8, 256, 33, 6
@@ -143,5 +144,5 @@ class NystromAttention(nn.Module):
         taps = F.pad(self.convolution.weight.flatten(1)[:, -reach:], (0, 1)).T
         taps = taps.index_select(0, layout.tensor(np.minimum(layout.host_positions, reach)))
         pooled = layout.pool(weights + taps, tokens)
-        mixed = torch.einsum("bkh,kch->bkc", pooled, for_values.unflatten(0, (HEADS, -1)))
+        mixed = map_by_head(pooled, for_values)
         return self.output(mixed.flatten(1)), weights.detach().mean(1)
