@@ -7,7 +7,7 @@ from baselines.camil import fuse, neighbor_graph
 from mil_bench import Batch
 from models.harness import build, check_evaluation, check_training, close, differ, logits_of, random_bags
 from models.literal import Result, cosine, gate, lin, lin0, nearest_others
-from models.literal_nystrom import literal_nystrom
+from models.literal_nystrom import merged_nystrom
 
 
 def neighbor_weights(x):
@@ -22,7 +22,7 @@ def neighbor_weights(x):
 
 def camil(model, x, case):
     h = lin(model.embed, x)
-    u = h + literal_nystrom(model.self_attention, h)
+    u = h + merged_nystrom(model.self_attention, h)
     agreement = (neighbor_weights(x) * (lin0(model.query, u) @ lin0(model.key, u).T)).sum(1) / 16
     local = agreement.softmax(0)[:, None] * lin(model.value, h)
     share = (-local).sigmoid() ** 2
@@ -39,11 +39,11 @@ def dense_graph(x):
 
 @pytest.mark.parametrize("width", [12, 300])  # the first layer is folded into the next ones on narrow input alone
 def test_evaluation_follows_its_equations(width):
-    check_evaluation(build("camil", width=width), camil, random_bags([20, 1], width))
+    check_evaluation(build("camil", width=width), camil, random_bags([20, 1, 7], width))
 
 
 def test_training_follows_its_equations(fixed_dropout):
-    check_training(build("camil"), camil, random_bags([4, 18]), [1, 0])
+    check_training(build("camil"), camil, random_bags([4, 18, 1, 2]), [1, 0, 0, 1])
 
 
 @pytest.mark.parametrize("size", [1, 2, 8, 9, 16, 30])

@@ -1,8 +1,11 @@
+import copy
+
+import numpy as np
 import pytest
 import torch
 
 from baselines.dgrmil import alignment_loss, diversity_loss
-from mil_bench import Batch
+from mil_bench import BagSet, Batch
 from models.harness import (
     build,
     build_for_paper,
@@ -14,7 +17,7 @@ from models.harness import (
     random_bags,
 )
 from models.literal import Result, cosine, layer_norm, lin
-from models.literal_nystrom import literal_nystrom
+from models.literal_nystrom import merged_nystrom
 
 
 class Reference:
@@ -24,11 +27,11 @@ class Reference:
         self.centres = list(model.centres.clone())
         self.vectors = lin(model.refine, lin(model.embed, model.global_vectors).relu()).relu()
         self.tokens = torch.cat([model.class_token[None], self.vectors])
-        self.update = literal_nystrom(model.global_attention, layer_norm(model.global_norm_in, self.tokens))
+        self.update = merged_nystrom(model.global_attention, layer_norm(model.global_norm_in, self.tokens))
 
     def __call__(self, model, x, case):
         e = case.drop_rows(lin(model.refine, case.drop_rows(lin(model.embed, x).relu(), 0.1)).relu(), 0.1)
-        update = literal_nystrom(model.instance_attention, layer_norm(model.instance_norm_in, e))
+        update = merged_nystrom(model.instance_attention, layer_norm(model.instance_norm_in, e))
         h = layer_norm(model.instance_norm_out, e + case.drop_rows(update, 0.4))
         u = layer_norm(model.global_norm_out, self.tokens + case.drop_rows(self.update, 0.4))
         queries, keys = lin(model.query, u[0]).split(64), lin(model.cross_attention.key, h).split(64, 1)
@@ -55,8 +58,17 @@ def test_evaluation_follows_its_equations():
 def test_training_follows_its_equations(fixed_dropout):
     model = build("dgrmil")
     reference = Reference(model)
-    check_training(model, reference, random_bags([4, 18, 2]), [1, 0, 1], epoch=9)
+    check_training(model, reference, random_bags([4, 18, 1, 3]), [1, 0, 1, 0], epoch=9)
     close(model.centres, torch.stack(reference.centres))
+
+
+def test_the_bags_of_a_step_move_the_centres_in_the_order_of_the_step(fixed_dropout):
+    together, bags, labels, order = build("dgrmil").train(), random_bags([2, 9, 4, 6]), [1, 1, 0, 1], [1, 3, 2, 0]
+    apart = copy.deepcopy(together)
+    loss = together.accumulate(BagSet.of(bags, labels), np.array(order)[:, None], 9)
+    batches = [Batch.of([bags[index]], [labels[index]], epoch=9) for index in order]
+    close(loss, sum(apart(batch).loss(batch.labels) for batch in batches) / 4)
+    close(together.centres, apart.centres)
 
 
 def test_the_extra_losses_start_in_the_tenth_epoch_and_never_under_the_paper_protocol():

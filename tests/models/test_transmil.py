@@ -5,29 +5,29 @@ from mil_bench import Batch, create_model
 from mil_bench.layers.grid import SquareGrid
 from models.harness import WIDTH, build, check_evaluation, check_training, close, differ, logits_of, random_bags
 from models.literal import Case, Result, depthwise, layer_norm, lin, square
-from models.literal_nystrom import literal_first_weights, literal_nystrom
+from models.literal_nystrom import literal_first_weights, merged_nystrom
 
 
 def second_block_input(model, x, case):
     u = torch.cat([model.class_token[None], square(case.drop(lin(model.embed, x).relu(), 0.1))])
-    u = u + case.drop(literal_nystrom(model.first_attention, layer_norm(model.first_norm, u)), 0.1)
+    u = u + case.drop(merged_nystrom(model.first_attention, layer_norm(model.first_norm, u)), 0.1)
     convolved = [depthwise(layer, u[1:]) for layer in (model.convolution7, model.convolution5, model.convolution3)]
     return torch.cat([u[:1], u[1:] + sum(convolved)])
 
 
 def transmil(model, x, case):
     u = second_block_input(model, x, case)
-    u = u + case.drop(literal_nystrom(model.second_attention, layer_norm(model.second_norm, u)), 0.1)
+    u = u + case.drop(merged_nystrom(model.second_attention, layer_norm(model.second_norm, u)), 0.1)
     logits = lin(model.classifier, layer_norm(model.final_norm, u[0]))
     return Result(logits, loss=case.cross_entropy(logits))
 
 
 def test_evaluation_follows_its_equations():
-    check_evaluation(build("transmil"), transmil, random_bags([5, 226, 1]))
+    check_evaluation(build("transmil"), transmil, random_bags([1, 226, 5]))
 
 
 def test_training_follows_its_equations(fixed_dropout):
-    check_training(build("transmil"), transmil, random_bags([19, 3]), [1, 0])
+    check_training(build("transmil"), transmil, random_bags([19, 1, 6, 3]), [1, 0, 0, 1])
 
 
 @torch.no_grad()
