@@ -130,6 +130,7 @@ def test_initial_distributions(name):
             continue
         deviation = scale / math.sqrt(3) if kind == "uniform" else scale
         assert values.any(), label
-        assert abs(values.square().mean().sqrt() / deviation - 1) < 3.5 / math.sqrt(values.numel()), label
+        slack = (2 if kind == "uniform" else 3.2) / math.sqrt(values.numel())  # 4.5 standard errors
+        assert abs(values.square().mean().sqrt() / deviation - 1) < slack, label
         if kind == "uniform" or values.numel() > 100:  # a normal draw soon passes the bound of its uniform twin
             assert (values.abs().max() <= 1.0001 * math.sqrt(3) * deviation) == (kind == "uniform"), label
