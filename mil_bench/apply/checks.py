@@ -52,7 +52,9 @@ class CheckResult:
 
 
 def _random_bags(sizes: list[int]) -> list[Tensor]:
-    return [torch.randn(size, WIDTH) for size in sizes]
+    """Instances come in close pairs, so that a graph built from distances has edges."""
+    centres = [torch.randn(size, WIDTH).repeat_interleave(2, 0)[:size] for size in sizes]
+    return [bag + 0.05 * torch.randn_like(bag) for bag in centres]
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:

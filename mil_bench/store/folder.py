@@ -35,7 +35,7 @@ def read(path: Path) -> Record | None:
     """The record in a file, or None if the file is absent or damaged. A damaged file is named in a warning."""
     try:
         return Record.from_text(path.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     except NewerFormatError as error:
         raise InputError(f"{path} has {error}. Upgrade MIL Bench, or use another results folder.") from None

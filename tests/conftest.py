@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from mil_bench import registry
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    folder = os.environ.get("MIL_BENCH_DATA")
+    if not folder or not Path(folder, "musk1.mat").exists():
+        pytest.skip("MIL_BENCH_DATA does not point at the benchmark files")
+    return Path(folder)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """What a test registers is gone after it."""
+    registry.list_models()
+    monkeypatch.setattr(registry, "_entries", dict(registry._entries))
+    monkeypatch.setattr(registry, "_plugins", {})

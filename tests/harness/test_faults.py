@@ -1,0 +1,183 @@
+"""Real processes, killed, interrupted, starved and raced. The same command must then end as an undisturbed one."""
+
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from harness.support import ROOT, TOY_MODELS, finish, is_running, outcomes, start, toy_dataset, wait_until, write_table
+from mil_bench import load_results
+from mil_bench.cli import main
+
+
+class Run:
+    """Eight folds of a toy model, in a folder of their own."""
+
+    def __init__(self, folder):
+        self.folder, self.results, self.processes = folder, folder / "results/local", []
+        table = write_table(folder / "toy.csv", toy_dataset(32))
+        self.arguments = ["--datasets", table, "--plugin", TOY_MODELS, "--models", "toy", "--folds", 8, "--epochs", 3]
+
+    def start(self, *more, jobs=1):
+        arguments = [*self.arguments, "--device", "cpu", "--jobs", jobs, *more]
+        self.processes.append(start(arguments, self.folder, {"TOY_FOLDER": str(self.folder)}))
+        return self.processes[-1]
+
+    def start_and_hold(self, *more, jobs=2):
+        """Returns when three folds are stored and the workers are inside the next."""
+        (self.folder / "hold").touch()
+        process = self.start(*more, jobs=jobs)
+        wait_until(lambda: process.poll() is not None or (len(self.started()) == 3 + jobs and len(self.files()) >= 2))
+        assert process.poll() is None, finish(process)
+        return process
+
+    def started(self):
+        path = self.folder / "started"
+        return list(map(int, path.read_text().split())) if path.exists() else []
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.results.rglob("*.json")}
+
+    def complete(self, expected):
+        """Run the command again: it keeps what is stored, does only the rest, and ends with the expected scores."""
+        (self.folder / "hold").unlink(missing_ok=True)
+        stored, before = self.files(), len(self.started())
+        status, output = finish(self.start())
+        assert status == 0 and "damaged" not in output, output
+        assert stored.items() <= self.files().items()
+        assert len(self.started()) - before == 8 - len(stored)
+        assert outcomes(load_results(self.results)) == expected
+
+
+@pytest.fixture
+def run(tmp_path):
+    made = Run(tmp_path)
+    yield made
+    for process in made.processes:
+        process.kill()
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    run = Run(tmp_path_factory.mktemp("undisturbed"))
+    status, output = finish(run.start())
+    assert status == 0, output
+    return outcomes(load_results(run.results))
+
+
+@pytest.mark.parametrize("how", ["kill -9", "Ctrl-C"])
+def test_a_stopped_run_leaves_no_worker_and_goes_on(how, run, undisturbed):
+    process = run.start_and_hold()
+    children = psutil.Process(process.pid).children(recursive=True)
+    assert set(run.started()) <= {child.pid for child in children}
+    if how == "kill -9":
+        process.kill()
+    else:
+        os.killpg(process.pid, signal.SIGINT)  # a terminal signals the whole group
+    status, output = finish(process)
+    wait_until(lambda: not any(map(is_running, children)), 30)
+    assert how == "kill -9" or (status == 130 and "Interrupted" in output and "Traceback" not in output), output
+    assert len(run.files()) >= 2
+    run.complete(undisturbed)
+
+
+def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "record.json").write_text("old")
+    code = (
+        "import os, sys, pathlib; from mil_bench.files import write_whole\n"
+        "os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
+        "write_whole(pathlib.Path(sys.argv[1]), b'new')"
+    )
+    assert subprocess.run([sys.executable, "-c", code, tmp_path / "record.json"], cwd=ROOT).returncode == -9
+    assert [path.read_text() for path in tmp_path.glob("*.json")] == ["old"]
+
+
+def test_a_fold_whose_worker_dies_is_tried_again(run, undisturbed):
+    (run.folder / "die").touch()
+    status, output = finish(run.start())
+    assert status == 0 and "A worker died" in output, output
+    assert outcomes(load_results(run.results)) == undisturbed
+
+
+def test_a_fold_that_always_kills_its_worker_fails_alone(run):
+    status, output = finish(run.start("--models", "faulty:fault=killed", "--folds", 2, jobs=2))
+    assert status == 1 and "Traceback (" not in output, output
+    errors = [(record.model.name, (record.error or "")[:21]) for record in load_results(run.results)]
+    assert errors == [("faulty", "its worker died twice")] * 2 + [("toy", "")] * 2
+
+
+def test_a_full_disk_stops_the_run_and_damages_nothing(run, undisturbed):
+    process = run.start_and_hold(jobs=1)
+    wait_until(lambda: len(run.files()) == 3)
+    stored = run.files()
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (200, 200))  # from now on, a write fails part of the way
+    (run.folder / "hold").unlink()
+    status, output = finish(process)
+    assert status == 1 and "File too large" in output and "Traceback" not in output, output
+    assert run.files() == stored and not list(run.results.rglob("*.partial"))
+    run.complete(undisturbed)
+
+
+def test_two_runs_share_one_folder(run, undisturbed):
+    (run.folder / "hold").touch()
+    processes = [run.start(), run.start()]
+    wait_until(lambda: len(set(run.started())) == 2 or any(process.poll() is not None for process in processes))
+    (run.folder / "hold").unlink()
+    for status, output in map(finish, processes):
+        assert status == 0 and "damaged" not in output, output
+    assert len(run.files()) == 8 and outcomes(load_results(run.results)) == undisturbed
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def cluster(run, tmp_path_factory):
+    """A scheduler and two worker processes on loopback, in a folder that holds none of the run's files."""
+    port = free_port()
+    address, local = (
+        f"tcp://127.0.0.1:{port}",
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+    )
+    worker = ["distributed.cli.dask_worker", address, "--nthreads", "1", "--no-nanny", *local]
+    options = {
+        "cwd": tmp_path_factory.mktemp("cluster"),
+        "env": {**os.environ, "PYTHONPATH": str(ROOT), "TOY_FOLDER": str(run.folder)},
+        "stderr": subprocess.DEVNULL,
+    }
+    commands = [["distributed.cli.dask_scheduler", "--port", str(port), *local], worker, worker]
+    processes = [subprocess.Popen([sys.executable, "-m", *command], **options) for command in commands]
+    run.processes += processes
+    from distributed import Client
+
+    with Client(address, timeout=120, set_as_default=False) as client:
+        client.wait_for_workers(2, timeout=120)
+    return address, {process.pid: process for process in processes[1:]}
+
+
+def test_a_cluster_gives_local_scores_even_when_a_worker_is_killed(run, cluster, undisturbed):
+    address, workers = cluster
+    process = run.start_and_hold("--scheduler", address)
+    assert set(run.started()) == set(workers)
+    workers[run.started()[-1]].kill()
+    (run.folder / "toy.csv").unlink()  # the data must come from the run, also for the folds that are done again
+    (run.folder / "hold").unlink()
+    status, output = finish(process)
+    assert status == 0, output
+    assert outcomes(load_results(run.results)) == undisturbed
+
+
+def test_an_unreachable_scheduler_is_a_clear_error(capsys, monkeypatch):
+    monkeypatch.setattr("mil_bench.runner.cluster.CONNECT_SECONDS", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert main(["--scheduler", f"tcp://127.0.0.1:{closed.getsockname()[1]}"]) == 2
+    assert "No Dask scheduler answers at tcp://127.0.0.1" in capsys.readouterr().err

@@ -1,0 +1,214 @@
+"""Plug-ins, entry points, and the checker with a broken model for each fault."""
+
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import baselines
+import mil_bench
+from harness.support import outcomes, toy_dataset
+from mil_bench import InputError, MILModel, Output, check_model, registry
+from mil_bench.cli import main
+
+pytestmark = pytest.mark.usefixtures("own_registry")
+
+HEAD = "import mil_bench\nfrom torch import nn\n"
+MODEL = """
+@mil_bench.register("{name}")
+class {cls}(nn.Module):
+    def __init__(self, in_dim, num_classes, width=8):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(in_dim, width), nn.ReLU(), nn.Linear(width, num_classes))
+
+    def forward(self, bag):
+        return self.net(bag).{pool}(0)
+"""
+
+
+def model_text(name="mine", cls="Mine", pool="mean"):
+    return MODEL.format(name=name, cls=cls, pool=pool)
+
+
+def revisions(path, text):
+    path.write_text(text)
+    registry._plugins.clear()
+    return {name: registry.find(name).revision for name in registry.load_plugin(path)}
+
+
+def test_editing_a_model_reruns_only_that_model(tmp_path):
+    plugin, options = tmp_path / "two.py", {"epochs": 1, "folds": 2, "jobs": 1, "reports": None, "results": tmp_path}
+    runs = []
+    for pool in ("mean", "amax"):
+        plugin.write_text(HEAD + model_text("kept", "Kept") + model_text(pool=pool))
+        runs.append(mil_bench.run(toy_dataset(), ["meanmil", "kept", "mine"], plugin=plugin, **options))
+    assert [before == after for before, after in zip(*runs, strict=True)] == [True] * 4 + [False] * 2
+    assert outcomes(runs[0]) != outcomes(runs[1]) and not any(record.error for record in runs[1])
+
+
+def test_the_hash_follows_imports_and_base_classes_but_not_comments(tmp_path):
+    helper, plugin = tmp_path / "helper_of_mine.py", tmp_path / "m.py"
+    text = HEAD + "import helper_of_mine\n" + model_text() + "@mil_bench.register\nclass Child(Mine): pass\n"
+    helper.write_text("SIZE = 1")
+    first = revisions(plugin, text)
+    assert revisions(plugin, text + "# a remark\n") == first
+    assert revisions(plugin, text.replace(".mean", ".amax"))["child"] != first["child"]
+    helper.write_text("SIZE = 2")
+    assert revisions(plugin, text)["mine"] != first["mine"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEAD + "def broken(:\n", r"SyntaxError.*m\.py, line 3"),
+        (HEAD + "\nundefined_name\n", r"NameError.*m\.py, line 4"),
+        (HEAD + "import not_installed_at_all\n", r"ModuleNotFoundError.*m\.py, line 3"),
+        (HEAD + model_text("AB-MIL"), r"'ab-mil' \(m\.py, line 4\) belongs to a built-in"),
+        (HEAD + model_text("all"), "belongs to a built-in model or group"),
+        (HEAD + model_text() + model_text(cls="Other"), r"one in m\.py, line 4, and one in m\.py, line 13"),
+        (HEAD + model_text().replace('"mine"', '"mine", grap=True'), "Did you mean 'graph'"),
+        (HEAD, "registers no model"),
+    ],
+)
+def test_a_fault_in_a_plugin_is_reported_with_its_line(text, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        revisions(tmp_path / "m.py", text)
+
+
+@pytest.fixture
+def rediscover():
+    registry._discover.cache_clear()
+    yield
+    registry._discover.cache_clear()
+
+
+def test_a_new_file_in_baselines_needs_no_other_edit(tmp_path, monkeypatch, rediscover):
+    (tmp_path / "baselines").mkdir()
+    (tmp_path / "baselines/newcomer.py").write_text(HEAD + model_text("newcomer"))
+    monkeypatch.setattr(baselines, "__path__", [*baselines.__path__, str(tmp_path / "baselines")])
+    assert "newcomer" in mil_bench.list_models("all") and "newcomer" not in mil_bench.list_models("paper")
+    assert registry.find("newcomer").revision.startswith("source:")
+    del sys.modules["baselines.newcomer"]
+
+
+def test_an_entry_point_may_name_a_module_or_a_bare_class(tmp_path, monkeypatch, rediscover, caplog):
+    (tmp_path / "decorated_net.py").write_text(HEAD + model_text("decorated"))
+    (tmp_path / "bare_net.py").write_text(HEAD + model_text().replace('@mil_bench.register("mine")', ""))
+    info = tmp_path / "nets-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: nets\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        "[mil_bench.models]\na = decorated_net\nbare = bare_net:Mine\nc = absent_net\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("decorated", "bare"):
+        assert mil_bench.create_model(name, in_dim=3, num_classes=4)(torch.ones(5, 3)).logits.shape == (1, 4)
+    assert "entry point c does not load" in caplog.text
+
+
+class Plain(nn.Module):
+    def __init__(self, in_dim, num_classes):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(in_dim, 32), nn.ReLU(), nn.Linear(32, num_classes))
+
+    def forward(self, bag):
+        return self.net(bag).mean(0)
+
+
+@pytest.mark.parametrize(
+    "form", [lambda z: z[None], lambda z: (z, "attention"), lambda z: {"logits": z}, lambda z: z[1] - z[0]]
+)
+def test_a_plain_module_may_return_its_logits_in_the_usual_forms(form):
+    @mil_bench.register
+    class Formed(Plain):
+        def forward(self, bag):
+            return form(super().forward(bag))
+
+    model, bag = mil_bench.create_model("formed", in_dim=3, num_classes=2), torch.randn(4, 3)
+    torch.testing.assert_close(model(bag).logits[0].softmax(0), Plain.forward(model.module, bag).softmax(0))
+
+
+class Packed(MILModel):
+    def __init__(self, in_dim, num_classes):
+        super().__init__()
+        self.net = Plain(in_dim, num_classes).net
+
+
+class PaddingLeaks(Packed):
+    def forward(self, bags):
+        return Output(self.net(bags.pad(bags.dense)).mean(1))
+
+
+class OtherBagsLeak(Packed):
+    def forward(self, bags):
+        return Output(bags.mean(self.net(bags.dense - bags.dense.mean(0))))
+
+
+class ScoresOutOfOrder(Packed):
+    def forward(self, bags):
+        return Output(bags.mean(self.net(bags.dense)), bags.dense[:, 0].sort().values)
+
+
+class OrderMatters(Plain):
+    def forward(self, bag):
+        return super().forward(bag) + 0.1 * self.net(bag[0])
+
+
+class CrashesOnOne(Plain):
+    def forward(self, bag):
+        return self.net(bag).squeeze().mean(0).expand(-1)
+
+
+class IdleParameter(Plain):
+    def __init__(self, in_dim, num_classes):
+        super().__init__(in_dim, num_classes)
+        self.forgotten = nn.Linear(2, 2)
+
+
+class Blind(Plain):
+    def forward(self, bag):
+        return super().forward(torch.ones_like(bag))
+
+
+class NoisyAtEvaluation(Plain):
+    def forward(self, bag):
+        return super().forward(bag) + 1e-6 * torch.rand(1)
+
+
+class DividesByLength(Plain):
+    def forward(self, bag):
+        return super().forward(bag / bag.norm(dim=1, keepdim=True))
+
+
+class WrongShape(Plain):
+    def forward(self, bag):
+        return self.net(bag)
+
+
+@pytest.mark.parametrize(
+    ("model", "check", "words"),
+    [
+        (PaddingLeaks, "no leak from padding or other bags", "Padding leaks in"),
+        (OtherBagsLeak, "no leak from padding or other bags", "Other bags leak in"),
+        (OrderMatters, "order does not matter", "order_dependent=True"),
+        (ScoresOutOfOrder, "order does not matter", "not in input order"),
+        (CrashesOnOne, "a bag of one instance", "test_own_models.py, line"),
+        (IdleParameter, "every parameter gets a gradient", "forgotten.weight"),
+        (Blind, "learns a planted signal", "was not learned"),
+        (NoisyAtEvaluation, "evaluation repeats", "noise"),
+        (DividesByLength, "all-zero instances", "not finite"),
+        (WrongShape, "trains and returns logits", "not 2 logits"),
+    ],
+)
+def test_the_checker_finds_each_fault_and_no_other(model, check, words):
+    result = check_model(model)
+    assert not result and list(result.failures) == [check] and words in result.failures[check]
+
+
+def test_the_check_command(tmp_path, capsys):
+    mil_bench.register("declared", order_dependent=True)(OrderMatters)
+    mil_bench.register("undeclared")(OrderMatters)
+    assert main(["check", "declared"]) == 0
+    assert main(["check", "undeclared"]) == 1
+    assert "FAILED  order does not matter" in capsys.readouterr().out

@@ -1,0 +1,205 @@
+"""Folds, scaling, schedules, selection and metrics."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import metrics
+from sklearn.model_selection import StratifiedKFold
+from sklearn.preprocessing import StandardScaler
+
+import mil_bench
+from harness.support import CPU, fitted, random_bags, toy_dataset
+from mil_bench import InputError
+from mil_bench.data.dataset import MemoryBags
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.scaling import fit_scaling
+from mil_bench.data.splits import inner_folds, with_validation
+from mil_bench.data.subsampling import subsample
+from mil_bench.runner.plan import make_splits
+from mil_bench.runner.settings import RunSettings
+from mil_bench.training.fold import FoldSettings, run_fold
+from mil_bench.training.metrics import instance_auc, score_epochs
+from mil_bench.training.protocols import FAIR, PAPER
+from mil_bench.training.trainer import Stepper
+
+
+def test_fair_folds_are_scikit_learns():
+    dataset = toy_dataset(43)
+    expected = StratifiedKFold(5, shuffle=True, random_state=3407).split(dataset.labels, dataset.labels)
+    (splits,) = make_splits(dataset, RunSettings(), ReadOptions())
+    assert [(s.train.tolist(), s.test.tolist()) for s in splits] == [(a.tolist(), b.tolist()) for a, b in expected]
+
+
+def test_paper_folds_are_slices_of_one_permutation():
+    order = np.random.RandomState(3407).permutation(43).tolist()
+    for fold, split in enumerate(PAPER.folds(toy_dataset(43), 5, 3407)):
+        assert split.test.tolist() == order[8 * fold : 8 * fold + 8]
+        assert split.train.tolist() == order[: 8 * fold] + order[8 * fold + 8 :]
+
+
+@pytest.mark.parametrize("options", [{}, {"protocol": "paper"}, {"select": "val"}])
+def test_a_group_stays_on_one_side(options):
+    groups = np.array([f"p{index // 3}" for index in range(60)])
+    repeats = make_splits(toy_dataset(60, groups=tuple(groups)), RunSettings(repeats=2, **options), ReadOptions())
+    assert repeats[0][0].test.tolist() != repeats[1][0].test.tolist()
+    for split in (split for splits in repeats for split in splits):
+        sides = [set(groups[part]) for part in (split.train, split.test, split.validation)]
+        assert sum(map(len, sides)) == len(set.union(*sides)) == 20
+        assert bool(sides[2]) == ("select" in options)
+
+
+def test_inner_folds_are_stratified():
+    labels = np.repeat([0, 1], [27, 9])
+    parts = inner_folds(labels, np.arange(36), 9, np.random.default_rng(0))
+    assert sorted(np.concatenate(parts)) == list(range(36))
+    assert [(len(part), labels[part].sum()) for part in parts] == [(4, 1)] * 9
+
+
+def test_a_class_too_rare_for_the_folds_is_refused():
+    dataset = replace(toy_dataset(20), labels=np.repeat([0, 1], [17, 3]))
+    with pytest.raises(InputError, match=r"toy: class '1' is too rare for 5 folds.* 3 \(bag 'b17'.*--folds 3"):
+        make_splits(dataset, RunSettings(), ReadOptions())
+
+
+def test_own_folds_that_leave_a_class_untrained_are_refused(tmp_path):
+    (tmp_path / "s.csv").write_text("bag,repeat,fold\n" + "".join(f"b{i},0,{i % 2}\n" for i in range(30)))
+    with pytest.raises(InputError, match="fold 0 of repeat 0 has no training bag of class '0'"):
+        make_splits(toy_dataset(), RunSettings(splits=tmp_path / "s.csv"), ReadOptions())
+
+
+def test_scaling_is_scikit_learns_on_the_training_bags():
+    arrays = [np.column_stack([1e4 + bag, np.full(len(bag), 0.1)]) for bag in toy_dataset().bags]
+    bags, train = MemoryBags(arrays), np.arange(5, 20)
+    expected = StandardScaler().fit(np.vstack([bags[index] for index in train]).astype(float))
+    scaled = fit_scaling(bags, train, standardise=True).apply(bags[0])
+    np.testing.assert_allclose(scaled, expected.transform(bags[0].astype(float)), atol=1e-3)
+    assert not scaled[:, -1].any()
+
+
+@pytest.mark.parametrize(("width", "sparse"), [(10, False), (11, True)])
+def test_data_with_over_90_percent_zeros_is_not_scaled(width, sparse):
+    scaling = fit_scaling(MemoryBags([np.eye(width)] * 3), np.arange(3), standardise=True)
+    assert (scaling.sparse, scaling.mean is None) == (sparse, sparse)
+
+
+def steps_taken(protocol, epochs):
+    model, train = fitted("meanmil", random_bags([2] * 16))
+    stepper, seen = Stepper(model, train, replace(protocol.recipe, epochs=epochs), np.random.default_rng(0)), []
+
+    def accumulate(train, step, epoch):
+        seen.append((step.ravel().tolist(), stepper.optimizer.param_groups[0]["lr"]))
+        return torch.tensor(0.0)
+
+    model.accumulate = accumulate
+    for _ in range(epochs):
+        stepper()
+    return stepper.optimizer, [bags for bags, _ in seen], [rate for _, rate in seen]
+
+
+def test_the_paper_recipe():
+    optimizer, bags, rates = steps_taken(PAPER, 100)
+    assert type(optimizer) is torch.optim.Adam and optimizer.defaults["weight_decay"] == 1e-5
+    assert bags == [[index] for index in range(16)] * 100
+    assert rates[::16] == pytest.approx([1e-4 * 0.9 ** (max(epoch - 3, 0) // 3) for epoch in range(1, 101)])
+
+
+def test_the_fair_recipe():
+    optimizer, bags, rates = steps_taken(FAIR, 30)
+    assert type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]
+    assert sorted(bags[0] + bags[1]) == list(range(16)) and bags[0] != bags[2]
+    assert rates == pytest.approx(5e-4 * (1 + np.cos(np.pi * np.arange(60) / 60)))
+
+
+@pytest.mark.parametrize("name", ["abmil", "dsmil"])
+def test_a_step_split_for_memory_has_the_same_gradient(name):
+    model, train = fitted(name, random_bags([3, 40, 5, 2, 30, 4]))
+    results, step = [], np.arange(6)[:, None]
+    for bags in (train, replace(train, batch_instances=12)):
+        model.eval().zero_grad()
+        results.append([model.accumulate(bags, step, 0), *(weight.grad for weight in model.parameters())])
+    assert len(list(bags.pieces(step, 0))) == 4
+    torch.testing.assert_close(*results)
+
+
+def fold_of(dataset, split, protocol, name="abmil", patience=None, **recipe):
+    def build(in_dim, num_classes):
+        return mil_bench.create_model(name, in_dim=in_dim, num_classes=num_classes)
+
+    fold = FoldSettings(protocol, replace(protocol.recipe, **recipe), (0, 0, 0), patience)
+    return run_fold(build, dataset, split, fold, CPU)
+
+
+def test_each_protocol_reports_its_epoch():
+    dataset = toy_dataset(40)
+    split = FAIR.folds(dataset, 2, 0)[0]
+    assert fold_of(dataset, split, FAIR, epochs=6)["epoch"] == 6
+    paper = fold_of(dataset, split, PAPER, epochs=30, lr=1e-3)
+    assert paper["epoch"] == np.argmax(paper["history"]["acc"]) + 1 < 30
+    predicted = np.argmax(paper["probabilities"], 1)
+    assert paper["scores"]["auc"] == pytest.approx(metrics.balanced_accuracy_score(paper["labels"], predicted))
+
+
+@pytest.mark.parametrize("name", ["abmil", "baggraph"])
+def test_validation_picks_the_epoch_and_patience_stops(name):
+    dataset = replace(toy_dataset(40), labels=np.random.default_rng(0).permutation(40) % 2)
+    result = fold_of(dataset, with_validation(dataset, FAIR.folds(dataset, 5, 0)[0], 0), FAIR, name, patience=3)
+    losses = result["history"]["validation_loss"]
+    assert result["epoch"] == np.argmin(losses) + 1 == len(losses) - 3 < 27
+
+
+@pytest.mark.parametrize("name", ["abmil", "baggraph", "milgnn"])
+def test_bags_left_on_disk_give_the_same_result(name, monkeypatch):
+    dataset = toy_dataset()
+    split = FAIR.folds(dataset, 5, 0)[0]
+    resident = fold_of(dataset, split, FAIR, name, epochs=3)
+    monkeypatch.setattr("mil_bench.training.placement.RESIDENT_BYTES", 0)
+    np.testing.assert_allclose(
+        fold_of(dataset, split, FAIR, name, epochs=3)["probabilities"], resident["probabilities"]
+    )
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.integers(2, 4), st.integers(0, 2**20))
+def test_metrics_equal_scikit_learns(classes, seed):
+    random = np.random.default_rng(seed)
+    labels = np.concatenate([np.arange(classes), random.integers(classes, size=7)])
+    weights = random.integers(1, 4, size=(2, len(labels), classes))  # many ties
+    probabilities = weights / weights.sum(2, keepdims=True)
+    ours = score_epochs(probabilities, labels, auc_from_labels=False)
+    for epoch, rows in enumerate(probabilities):
+        assert ours["acc"][epoch] == pytest.approx(metrics.accuracy_score(labels, rows.argmax(1)))
+        assert ours["f1"][epoch] == pytest.approx(metrics.f1_score(labels, rows.argmax(1), average="macro"))
+        auc = metrics.roc_auc_score(labels, rows[:, 1] if classes == 2 else rows, multi_class="ovr")
+        assert ours["auc"][epoch] == pytest.approx(auc)
+
+
+def test_a_fold_of_one_class_has_no_auc():
+    scores = score_epochs(np.array([[[0.2, 0.8], [0.1, 0.9]]]), np.array([1, 1]), auc_from_labels=False)
+    assert scores["f1"][0] == 1 and np.isnan(scores["auc"][0])
+
+
+def test_instance_auc_is_taken_inside_each_mixed_bag():
+    truth = [np.array([1, 0, 0]), np.array([0, 0]), np.array([0, 1])]
+    assert instance_auc(np.array([0.5, 0.6, 0.1, 9, 9, 0.01, 0.02]), truth) == pytest.approx((0.5 + 1) / 2)
+
+
+def test_instance_auc_is_recorded_in_input_order():
+    dataset = toy_dataset(60)
+    truth = [
+        (np.arange(size) == 0) & (label > 0) for size, label in zip(dataset.bags.sizes, dataset.labels, strict=True)
+    ]
+    result = fold_of(replace(dataset, instance_labels=truth), FAIR.folds(dataset, 3, 0)[0], FAIR, "meanmil", epochs=10)
+    assert result["scores"]["instance_auc"] > 0.9
+
+
+def test_a_subsample_is_seeded_and_keeps_order():
+    rows = np.arange(50.0)[:, None]
+    dataset = replace(toy_dataset(2), bags=MemoryBags([rows, rows[:4]]), instance_labels=[rows[:, 0], rows[:4, 0]])
+    first, again, other = (subsample(dataset, 10, seed) for seed in (1, 1, 2))
+    kept = first.bags[0][:, 0].tolist()
+    assert first.bags.sizes.tolist() == [10, 4] and kept == sorted(set(kept)) == first.instance_labels[0].tolist()
+    assert kept == again.bags[0][:, 0].tolist() != other.bags[0][:, 0].tolist()

@@ -1,0 +1,63 @@
+"""The manual's examples run as they are printed, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import mil_bench
+from mil_bench.cli import main
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def run_commands(page):
+    for line in blocks(page, "bash")[0].splitlines():
+        assert line.startswith("python bench.py ")
+        assert main(shlex.split(line)[2:]) == 0
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch, own_registry):
+    shutil.copytree(ROOT / "datasets/examples", tmp_path / "datasets/examples")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_add_a_model():
+    plain, packed = blocks("add-a-model.md", "python")
+    Path("my_model.py").write_text(plain)
+    run_commands("add-a-model.md")
+    assert set(pd.read_csv("reports/local/fair/scores.csv").model) == {"softpool", "softpool:width=16", "abmil"}
+    Path("packed.py").write_text(packed)
+    assert main(["check", "--plugin", "packed.py"]) == 0
+
+
+def test_use_your_data(capsys):
+    run_commands("use-your-data.md")
+    assert blocks("use-your-data.md", "text")[0] in capsys.readouterr().err
+    assert len(mil_bench.load_results("results/local")) == 10
+
+
+def test_train_and_predict():
+    run_commands("train-and-predict.md")
+    assert len(pd.read_csv("predictions.csv")) == len(list(Path("scores").iterdir())) == 20
+    names = {}
+    exec(blocks("train-and-predict.md", "python")[0], names)
+    assert names["search"].best_score_ > 0.6
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if section:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert section in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
