@@ -67,6 +67,14 @@ def rival_epoch(name: str, train: BagSet) -> Callable[[], None]:
     return epoch
 
 
+def in_turns(first: Callable[[], object], second: Callable[[], object]) -> tuple[float, float]:
+    """Median times, taken in turns for five seconds, so that a busy spell on the machine falls on both."""
+    times: list[tuple[float, float]] = []
+    while np.sum(times) < 5000:
+        times.append((milliseconds(first, budget_ms=1), milliseconds(second, budget_ms=1)))
+    return tuple(np.median(times, 0))
+
+
 def literal_forward(layer: NystromAttention, tokens: Tensor, layout: Layout) -> Tensor:
     return torch.cat([literal_nystrom(layer, bag) for bag in tokens.split(layout.sizes.tolist())])
 
@@ -88,7 +96,7 @@ def main() -> None:
             train = train.subset(np.arange(16)) if name == "transmil" else train
             stepper = stepper_for(name, train)
             stepper()
-            ours, theirs = milliseconds(stepper), milliseconds(rival_epoch(name, train), budget_ms=2000)
+            ours, theirs = in_turns(stepper, rival_epoch(name, train))
             rows.append([name, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}x", f"torchmil: {difference}"])
         if dataset.name == args.datasets[0]:
             with patch.multiple(NystromAttention, forward=literal_forward, first=literal_first):

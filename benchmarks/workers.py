@@ -32,7 +32,7 @@ def measure(flags: list[str], jobs: int, copies: int = 1) -> tuple[float, float]
             )
             for copy in range(copies)
         ]
-        if any([run.wait() for run in runs]):
+        if sum(abs(run.wait()) for run in runs):
             raise SystemExit(f"bench.py {' '.join(flags)} failed. Run it alone to see why.")
         seconds = time.perf_counter() - began
         records = load_results(f"{folder}/results0")

@@ -90,7 +90,10 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that can change a stored result."""
-        return digest([self.bags.fingerprint, self.labels.tolist(), self.classes, self.ids, self.groups])
+        parts = [self.bags.fingerprint, self.labels.tolist(), self.classes, self.ids, self.groups]
+        if self.domain == "own" and self.instance_labels is not None:  # a built-in set's cannot be edited
+            parts.append([bag_digest(labels) for labels in self.instance_labels])
+        return digest(parts)
 
     def describe(self) -> str:
         counts = ", ".join(f"{name} {np.sum(self.labels == index)}" for index, name in enumerate(self.classes))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import fields
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +20,16 @@ Source = str | os.PathLike[str]
 def expand_datasets(sources: Iterable[Source]) -> list[str | Path]:
     """Built-in names and existing paths, once each, with groups opened."""
     found: list[str | Path] = []
+    known = ["digits", *groups(), *catalogue()]
     for source in sources:
         name, path = str(source).lower(), Path(source).expanduser()
-        if isinstance(source, str) and (name in groups() or name in catalogue() or name == "digits"):
+        if isinstance(source, str) and name in known:
             found += groups().get(name, [name])
         elif path.exists():
             found.append(path)
-        elif len(path.parts) > 1 or (path.suffix and not name.startswith("new")):
+        elif len(path.parts) > 1 or (path.suffix and not get_close_matches(name, known, cutoff=0.7)):
             raise InputError(f"There is no file {path}.")
         else:
-            known = ["digits", *groups(), *catalogue()]
             raise unknown("dataset", str(source), known, "`list datasets` shows them all.")
     return list(dict.fromkeys(found))
 

@@ -48,8 +48,19 @@ def collect(records: Sequence[Record]) -> Comparison:
     return Comparison(records[0].protocol, list(rows.values()), list(columns.values()), cells, tuple(notes))
 
 
+def _tour_folds(record: Record) -> str:
+    """A bare run cuts `digits` in fewer folds. That labels its column, so that it does not double every row."""
+    return (
+        f"{record.overrides['folds']} folds"
+        if record.dataset.domain == "digits" and "folds" in record.overrides
+        else ""
+    )
+
+
 def _overrides(record: Record) -> dict[str, Any]:
     found = {name.replace("-", "_"): value for name, value in record.overrides.items() if name not in _SHOWN_ELSEWHERE}
+    if _tour_folds(record):
+        del found["folds"]
     if record.settings.get("max_instances"):
         found["max_instances"] = record.settings["max_instances"]
     return found
@@ -59,9 +70,9 @@ def _row_identity(record: Record) -> tuple[str, str]:
     return record.model.spec, json.dumps(_overrides(record), sort_keys=True)
 
 
-def _column_identity(record: Record) -> tuple[str, str, str]:
+def _column_identity(record: Record) -> tuple[str, ...]:
     splits = str(record.settings.get("splits")) if record.settings.get("own_splits") else ""
-    return record.dataset.name, record.dataset.fingerprint, splits
+    return record.dataset.name, record.dataset.fingerprint, splits, _tour_folds(record)
 
 
 def _newest(records: list[Record]) -> Cell:
@@ -96,16 +107,16 @@ def _rows(samples: dict[Key, Record]) -> dict[Key, Row]:
     return rows
 
 
-def _columns(samples: dict[tuple[str, str, str], Record]) -> dict[tuple[str, str, str], Column]:
-    def order(identity: tuple[str, str, str]) -> tuple[Any, ...]:
+def _columns(samples: dict[tuple[str, ...], Record]) -> dict[tuple[str, ...], Column]:
+    def order(identity: tuple[str, ...]) -> tuple[Any, ...]:
         domain = samples[identity].dataset.domain
         return DOMAINS.index(domain) if domain in DOMAINS else len(DOMAINS), domain, identity
 
-    columns: dict[tuple[str, str, str], Column] = {}
+    columns: dict[tuple[str, ...], Column] = {}
     for identity in sorted(samples, key=order):
-        name, fingerprint, splits = identity
+        name, fingerprint, splits, folds = identity
         several = any(other[0] == name and other[1] != fingerprint for other in samples)
-        parts = [f"data {fingerprint[:6]}" * several, f"own splits {splits[:6]}" * bool(splits)]
+        parts = [f"data {fingerprint[:6]}" * several, f"own splits {splits[:6]}" * bool(splits), folds]
         label = _label(name, parts, {column.label for column in columns.values()})
         columns[identity] = Column(label, name, fingerprint, samples[identity].dataset.domain, bool(splits))
     return columns

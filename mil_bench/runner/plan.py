@@ -101,3 +101,10 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
                         FoldSettings(protocol, spec.recipe, (settings.seed, repeat, fold), settings.patience),
                         cost * int(dataset.bags.sizes.sum()),
                     )
+
+
+def in_order(jobs: list[Job]) -> list[Job]:
+    """Longest first, after one fold of each model: a broken one then shows at once, and the time left is soon known."""
+    longest = sorted(jobs, key=lambda job: -job.cost)
+    samples = set({job.record.model.spec: id(job) for job in longest}.values())
+    return sorted(longest, key=lambda job: id(job) not in samples)

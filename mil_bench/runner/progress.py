@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -20,15 +21,36 @@ def _place(record: Record) -> tuple[str, str, int, int]:
     return record.dataset.name, record.key, record.repeat, record.fold
 
 
+class Forecast:
+    """The share of the work that is done. A model's guessed cost is corrected by how long its folds have taken."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self.costs = {_place(job.record): job.cost for job in jobs}
+        self.waiting: dict[str, float] = defaultdict(float)
+        self.finished: dict[str, float] = defaultdict(float)
+        self.seconds: dict[str, float] = defaultdict(float)
+        for job in jobs:
+            self.waiting[job.record.model.spec] += job.cost
+
+    def share_after(self, record: Record) -> float:
+        model, cost = record.model.spec, self.costs[_place(record)]
+        self.waiting[model] -= cost
+        self.finished[model] += cost
+        self.seconds[model] += record.seconds.get("total", 0) + 0.01
+        spent = sum(self.seconds.values())
+        usual = spent / sum(self.finished.values())
+        rates = {model: self.seconds[model] / cost for model, cost in self.finished.items()}
+        return spent / (spent + sum(max(cost, 0) * rates.get(model, usual) for model, cost in self.waiting.items()))
+
+
 class RunProgress:
     def __init__(self, jobs: list[Job], log_file: Path, quiet: bool) -> None:
-        self.costs = {_place(job.record): job.cost for job in jobs}
-        self.total, self.done, self.count = sum(self.costs.values()), 0.0, 0
+        self.forecast, self.total, self.count = Forecast(jobs), len(jobs), 0
         self.began, self.log_file, self.warned = time.monotonic(), log_file, set[str]()
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
         self.bar = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
-        self.task = self.bar.add_task(f"0/{len(jobs)} folds", total=self.total)
+        self.task = self.bar.add_task(f"0/{len(jobs)} folds", total=1)
 
     def __enter__(self) -> "RunProgress":
         self.bar.start()
@@ -40,9 +62,9 @@ class RunProgress:
 
     def advance(self, outcome: Outcome) -> None:
         record = outcome.record
-        self.count, self.done = self.count + 1, self.done + self.costs[_place(record)]
-        left = timedelta(seconds=round((time.monotonic() - self.began) * max(self.total / self.done - 1, 0)))
-        status = f"{self.count}/{len(self.costs)} folds, about {left} left"
+        self.count, done = self.count + 1, self.forecast.share_after(record)
+        left = timedelta(seconds=round((time.monotonic() - self.began) * (1 / done - 1)))
+        status = f"{self.count}/{self.total} folds, about {left} left"
         result = (
             f"FAILED: {record.error}"
             if record.error
@@ -51,7 +73,7 @@ class RunProgress:
         line = (
             f"{record.dataset.name} {record.model.spec} repeat {record.repeat} fold {record.fold}: {result} [{status}]"
         )
-        self.bar.update(self.task, completed=self.done, description=status)
+        self.bar.update(self.task, completed=done, description=status)
         if record.error or not self.console.is_terminal:
             self.console.print(line)
         for message in set(outcome.warnings) - self.warned:

@@ -17,7 +17,7 @@ from mil_bench.report import write_report
 from mil_bench.runner.cluster import connect, run_on_cluster
 from mil_bench.runner.job import Job
 from mil_bench.runner.local import default_workers, run_locally
-from mil_bench.runner.plan import plan
+from mil_bench.runner.plan import in_order, plan
 from mil_bench.runner.progress import RunProgress
 from mil_bench.runner.settings import SEED, RunSettings
 from mil_bench.store import folder as store
@@ -118,7 +118,7 @@ def run(
         if reports is not None:
             check_writable(Path(reports))
         records = {path: _stored(job.record, results, reuse_folders) for path, job in planned.items()}
-        pending = sorted((job for path, job in planned.items() if not records[path]), key=lambda job: -job.cost)
+        pending = in_order([job for path, job in planned.items() if not records[path]])
         say(f"{len(planned)} folds: {len(planned) - len(pending)} already stored, {len(pending)} to run.")
         if pending:
             check_writable(results)

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +16,9 @@ from harness.support import ROOT, TOY_MODELS, outcomes, toy_dataset, write_table
 from mil_bench import InputError, registry
 from mil_bench.cli import main
 from mil_bench.data.options import ReadOptions
-from mil_bench.runner.plan import plan
+from mil_bench.report.collect import collect
+from mil_bench.runner.plan import in_order, plan
+from mil_bench.runner.progress import Forecast
 from mil_bench.runner.settings import RunSettings
 from mil_bench.store import folder as store
 from mil_bench.training.protocols import PROTOCOLS
@@ -137,6 +140,7 @@ def test_failed_folds_are_recorded_and_the_rest_go_on(tmp_path, monkeypatch, cap
         ("--models gdfmil:neighbors=11", "neighbors cannot exceed clusters"),
         ("--datasets news.ab", "Did you mean 'news."),
         ("--datasets musk", "Did you mean 'musk"),
+        ("--datasets nwes.aa", "Did you mean 'news.aa'"),
         ("--datasets absent.csv", "There is no file absent.csv"),
         ("--epoch 3", "Did you mean '--epochs'"),
         ("--epochs 0", "at least 1"),
@@ -193,3 +197,20 @@ def test_import_and_help_load_nothing_heavy():
     )
     result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert "--datasets" in result.stdout and result.stderr.strip() == "set()"
+
+
+def test_the_time_left_follows_each_models_own_pace():
+    specs = parse_specs(["meanmil", "wikg"], PROTOCOLS["fair"], {})
+    jobs = in_order(list(plan([toy_dataset()], specs, RunSettings(folds=3), ReadOptions())))
+    assert [job.record.model.name for job in jobs] == ["wikg", "meanmil", "wikg", "wikg", "meanmil", "meanmil"]
+    forecast, seconds = Forecast(jobs), {"wikg": 100, "meanmil": 300}
+    shares = [forecast.share_after(job.completed(seconds={"total": seconds[job.record.model.name]})) for job in jobs]
+    assert shares[1:] == pytest.approx([4 / 12, 5 / 12, 6 / 12, 9 / 12, 1], abs=1e-3)
+
+
+def test_a_bare_runs_folds_label_its_column_and_not_every_row(first):
+    records = [record for record in first[1] if record.model.name == "abmil"]
+    tour = [replace(record, dataset=replace(record.dataset, name="digits", domain="digits")) for record in records]
+    others = [replace(record, overrides={"epochs": 2}) for record in records]
+    table = collect(tour + others)
+    assert [item.label for item in (*table.rows, *table.columns)] == ["ABMIL", "digits (3 folds)", "toy"]
