@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def _significant(probabilities: np.ndarray) -> np.ndarray:
 
     The digits of a probability near 1 are those of its gap to 1, so that confident predictions still rank.
     """
-    shorten = np.vectorize(lambda p: float(f"{p:.7g}") if p < 0.5 else round(1 - float(f"{1 - p:.7g}"), 16))
+    shorten = np.vectorize(lambda p: float(f"{p:.7g}") if p < 0.5 else float(1 - Decimal(f"{1 - p:.7g}")))
     return shorten(probabilities)
 
 
