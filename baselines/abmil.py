@@ -4,10 +4,9 @@ Departure: the official code covers MNIST bags alone, so the one-layer encoder, 
 the softmax output follow the MIL_BASELINE framework.
 """
 
-from torch import nn
-
 from mil_bench.layers.basic import Dropout, InputLinear, tanh, xavier
 from mil_bench.layers.batch import Batch
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -23,9 +22,9 @@ class ABMIL(MILModel):
         super().__init__()
         self.embed = InputLinear(in_dim, width)
         self.dropout = Dropout(dropout)
-        self.hidden = nn.Linear(width, hidden)
-        self.score = nn.Linear(hidden, 1)
-        self.classifier = nn.Linear(width, num_classes)
+        self.hidden = Linear(width, hidden)
+        self.score = Linear(hidden, 1)
+        self.classifier = Linear(width, num_classes)
         xavier(self)
 
     def forward(self, bags: Batch) -> Output:

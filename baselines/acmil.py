@@ -7,11 +7,12 @@ cross-entropy is the only loss, since GDF-MIL's training loop never adds the oth
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import InputLinear
 from mil_bench.layers.batch import Batch
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -41,8 +42,8 @@ class ACMIL(MILModel):
         super().__init__()
         self.embed = InputLinear(in_dim, 512, bias=False)
         self.scores = GatedScores(512, 128, BRANCHES)
-        self.classifier = nn.Linear(512, num_classes)
-        self.branch_heads = None if bag_loss_only else nn.Linear(512, BRANCHES * num_classes)  # C rows a branch
+        self.classifier = Linear(512, num_classes)
+        self.branch_heads = None if bag_loss_only else Linear(512, BRANCHES * num_classes)  # C rows a branch
 
     def forward(self, bags: Batch) -> Output:
         embedded = self.embed(bags).relu_()

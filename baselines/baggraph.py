@@ -22,6 +22,7 @@ from baselines.parts.baggraph_inference import infer_graph, normalise
 from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.basic import Dropout, InputLinear, as_logits, evidence, logit_count, xavier
 from mil_bench.layers.batch import Bag, Batch
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold, require
 from mil_bench.registry import register
 
@@ -34,9 +35,9 @@ class Stage(MILModel):
 
     def __init__(self, in_dim: int, num_classes: int) -> None:
         super().__init__()
-        self.layers = nn.ModuleList([InputLinear(in_dim, WIDTH), nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)])
+        self.layers = nn.ModuleList([InputLinear(in_dim, WIDTH), Linear(WIDTH, WIDTH), Linear(WIDTH, WIDTH)])
         self.dropout = Dropout(0.5)
-        self.classifier = nn.Linear(WIDTH, logit_count(num_classes))
+        self.classifier = Linear(WIDTH, logit_count(num_classes))
         xavier(self, nn.init.xavier_uniform_)
 
     def activations(self, bags: Batch) -> list[Tensor]:

@@ -16,6 +16,7 @@ from mil_bench.layers.basic import InputLinear, xavier
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import nearest, neighbor_sum
 from mil_bench.layers.nystrom import WIDTH, NystromAttention
+from mil_bench.layers.products import Linear, linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -55,10 +56,10 @@ class CAMIL(MILModel):
         super().__init__()
         self.embed = InputLinear(in_dim, WIDTH)
         self.self_attention = NystromAttention()
-        self.query, self.key = nn.Linear(WIDTH, 256, bias=False), nn.Linear(WIDTH, 256, bias=False)
-        self.value = nn.Linear(WIDTH, WIDTH)
+        self.query, self.key = Linear(WIDTH, 256, bias=False), Linear(WIDTH, 256, bias=False)
+        self.value = Linear(WIDTH, WIDTH)
         self.scores = GatedScores(WIDTH, 128, bias=False)
-        self.classifier = nn.Linear(WIDTH, num_classes)
+        self.classifier = Linear(WIDTH, num_classes)
         xavier(self, nn.init.xavier_uniform_)
         self.self_attention.convolution.reset_parameters()
 
@@ -68,7 +69,7 @@ class CAMIL(MILModel):
         if by_features >= 0.8 * bags.total * WIDTH:
             return layer(embedded)
         assert self.embed.bias is not None
-        return bags.times(F.linear(self.embed.weight, layer.weight), layer(self.embed.bias))
+        return bags.times(linear(self.embed.weight, layer.weight), layer(self.embed.bias))
 
     def forward(self, bags: Batch) -> Output:
         neighbors, weights = map(torch.cat, bags.remember(neighbor_graph))

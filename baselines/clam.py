@@ -11,12 +11,13 @@ cross-entropy is the only loss, since GDF-MIL's training loop never adds the oth
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import Dropout, InputLinear, of_main_class
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import gather_rows
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -49,8 +50,8 @@ class CLAM(MILModel):
         self.embed = InputLinear(in_dim, 512)
         self.dropout = Dropout(dropout)
         self.scores = GatedScores(512, 256, num_classes if self.branch_per_class else 1, dropout=0.25)
-        self.classifier = nn.Linear(512, num_classes)  # with a branch a class, row c reads branch c alone
-        self.instance_heads = None if bag_loss_only else nn.Linear(512, 2 * num_classes)  # rows 2c, 2c+1: class c
+        self.classifier = Linear(512, num_classes)  # with a branch a class, row c reads branch c alone
+        self.instance_heads = None if bag_loss_only else Linear(512, 2 * num_classes)  # rows 2c, 2c+1: class c
 
     def forward(self, bags: Batch) -> Output:
         embedded = self.dropout(self.embed(bags).relu_())

@@ -17,6 +17,7 @@ from mil_bench.layers.attention import QueryAttention
 from mil_bench.layers.basic import InputLinear, RowDropout
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.nystrom import WIDTH, NystromAttention
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -57,16 +58,16 @@ class DGRMIL(MILModel):
         self.global_vectors = nn.Parameter(torch.randn(GLOBALS, in_dim))
         self.class_token = nn.Parameter(torch.randn(WIDTH))
         self.register_buffer("centres", torch.randn(2, WIDTH))  # negative, positive
-        self.embed, self.refine = InputLinear(in_dim, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.embed, self.refine = InputLinear(in_dim, WIDTH), Linear(WIDTH, WIDTH)
         self.embed_dropout, self.block_dropout = RowDropout(0.1), RowDropout(0.4)
         self.instance_attention, self.global_attention = NystromAttention(), NystromAttention()
         self.instance_norm_in, self.instance_norm_out = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
         self.global_norm_in, self.global_norm_out = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
-        self.query = nn.Linear(WIDTH, WIDTH)
+        self.query = Linear(WIDTH, WIDTH)
         self.cross_attention = QueryAttention(WIDTH, heads=8, scale=1 / 8, dropout=0.4)
-        self.cross_output = nn.Linear(WIDTH, WIDTH)
-        self.head, self.head_norm = nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)
-        self.classifier = nn.Linear(WIDTH, num_classes)
+        self.cross_output = Linear(WIDTH, WIDTH)
+        self.head, self.head_norm = Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)
+        self.classifier = Linear(WIDTH, num_classes)
         for layer in (self.query, self.cross_attention.key, self.cross_attention.value):
             nn.init.xavier_uniform_(layer.weight, gain=2**-0.5)
         nn.init.xavier_uniform_(self.cross_output.weight)

@@ -22,6 +22,7 @@ from mil_bench.layers.basic import Dropout, as_logits, logit_count, tanh, xavier
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import Layout, join
 from mil_bench.layers.narrowing import Narrowing
+from mil_bench.layers.products import Linear, linear
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 
@@ -51,7 +52,7 @@ class Mix(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.linear, self.norm = nn.Linear(width, 2 * MIX_WIDTH + width), BagNorm(2 * MIX_WIDTH + width)
+        self.linear, self.norm = Linear(width, 2 * MIX_WIDTH + width), BagNorm(2 * MIX_WIDTH + width)
         self.widths = [MIX_WIDTH, MIX_WIDTH, width]
         for weight in self.linear.weight.detach().split(self.widths):
             nn.init.xavier_uniform_(weight)
@@ -71,22 +72,22 @@ class Rank(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.left, self.right = nn.Linear(width, 256), nn.Linear(width, 256)
-        self.back, self.score, self.dropout = nn.Linear(256, width), nn.Linear(256, 1), Dropout(0.1)
+        self.left, self.right = Linear(width, 256), Linear(width, 256)
+        self.back, self.score, self.dropout = Linear(256, width), Linear(256, 1), Dropout(0.1)
         xavier(self, nn.init.xavier_uniform_)
 
     def forward(self, table: Tensor, bags: Layout) -> Tensor:
         left, right = F.leaky_relu_(self.dropout(self.left(table))), tanh(self.dropout(self.right(table)))
         # back(leftᵀ right), bracketed so that no 256×256 product meets the map
-        joint = bags.pool(left, F.linear(right, self.back.weight)).add_(self.back.bias)
+        joint = bags.pool(left, linear(right, self.back.weight)).add_(self.back.bias)
         return self.score.weight[0] @ F.leaky_relu_(self.dropout(joint)) + self.score.bias
 
 
 class Pool(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.embed, self.content, self.gate = nn.Linear(width, 128), nn.Linear(128, 64), nn.Linear(128, 64)
-        self.score, self.output, self.dropout = nn.Linear(64, 1), nn.Linear(128, width), Dropout(0.1)
+        self.embed, self.content, self.gate = Linear(width, 128), Linear(128, 64), Linear(128, 64)
+        self.score, self.output, self.dropout = Linear(64, 1), Linear(128, width), Dropout(0.1)
         xavier(self, nn.init.xavier_uniform_)
 
     def forward(self, rows: Tensor, bags: Layout) -> tuple[Tensor, Tensor]:
@@ -136,7 +137,7 @@ class DKMIL(MILModel):
         self.narrow = Narrowing(in_dim)
         width = self.narrow.width
         self.first_pool, self.second_pool = Pool(width), Pool(2 * width)
-        self.hidden, self.classifier = nn.Linear(2 * width, 64), nn.Linear(64, logit_count(num_classes))
+        self.hidden, self.classifier = Linear(2 * width, 64), Linear(64, logit_count(num_classes))
         self.dropout = Dropout(0.1)
         for layer in (self.hidden, self.classifier):
             xavier(layer, nn.init.xavier_uniform_)
@@ -153,7 +154,7 @@ class DKMIL(MILModel):
         """Build the layers whose sizes follow from the knowledge."""
         self.to_prototypes, self.to_references = Comparison(prototypes), Comparison(references)
         width = self.narrow.width
-        self.fuse = nn.Linear(width + TOP_PROTOTYPES + len(reference_sizes), width, dtype=prototypes.dtype)
+        self.fuse = Linear(width + TOP_PROTOTYPES + len(reference_sizes), width, dtype=prototypes.dtype)
         xavier(self.fuse, nn.init.xavier_uniform_)
         self.register_buffer("reference_sizes", reference_sizes)
         # [Q, largest] the columns of each reference bag; a shorter bag repeats its last

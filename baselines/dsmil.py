@@ -5,11 +5,11 @@ the official code for the classical datasets has one sigmoid output.
 """
 
 import torch.nn.functional as F
-from torch import nn
 
 from mil_bench.layers.basic import InputLinear, of_main_class, tanh
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import gather_rows
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -28,8 +28,8 @@ class DSMIL(MILModel):
         super().__init__()
         self.instance_classifier = InputLinear(in_dim, num_classes)
         self.embed = InputLinear(in_dim, QUERY_WIDTH)
-        self.query = nn.Linear(QUERY_WIDTH, QUERY_WIDTH)
-        self.classifier = nn.Linear(num_classes * in_dim, num_classes)
+        self.query = Linear(QUERY_WIDTH, QUERY_WIDTH)
+        self.classifier = Linear(num_classes * in_dim, num_classes)
 
     def forward(self, bags: Batch) -> Output:
         instance_logits = self.instance_classifier(bags)

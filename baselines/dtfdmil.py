@@ -20,6 +20,7 @@ from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.basic import Dropout, InputLinear
 from mil_bench.layers.batch import Batch
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, require
 from mil_bench.registry import register
 
@@ -50,8 +51,8 @@ class DTFDMIL(MILModel):
         self.pseudo_bags, self.consecutive = pseudo_bags, consecutive
         self.distil, self.stop_gradient = distil, stop_gradient
         self.embed = InputLinear(in_dim, 512, bias=False)
-        self.first_scores, self.first_classifier = GatedScores(512, 128), nn.Linear(512, num_classes)
-        self.second_scores, self.second_classifier = GatedScores(512, 128), nn.Linear(512, num_classes)
+        self.first_scores, self.first_classifier = GatedScores(512, 128), Linear(512, num_classes)
+        self.second_scores, self.second_classifier = GatedScores(512, 128), Linear(512, num_classes)
         self.dropout = Dropout(0.1)
 
     def assign(self, bags: Batch) -> Tensor:

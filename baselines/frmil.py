@@ -20,6 +20,7 @@ from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.basic import InputLinear
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.grid import SquareGrid
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 
@@ -41,13 +42,13 @@ class FRMIL(MILModel):
         self.margin, self.bag_loss_only = margin, bag_loss_only
         self.class_counts, self.largest_bag = np.ones(num_classes), 1
         self.embed = InputLinear(in_dim, WIDTH)
-        self.scorer = nn.Linear(WIDTH, 1).requires_grad_(not bag_loss_only)
+        self.scorer = Linear(WIDTH, 1).requires_grad_(not bag_loss_only)
         self.convolution = nn.Conv2d(WIDTH, WIDTH, 3, groups=WIDTH)
         self.class_token = nn.Parameter(torch.empty(WIDTH).uniform_(-1, 1) * (3 / WIDTH) ** 0.5)
-        self.query = nn.Linear(WIDTH, WIDTH)
+        self.query = Linear(WIDTH, WIDTH)
         self.attention = QueryAttention(WIDTH, heads=8, scale=WIDTH**-0.5)
-        self.feed_forward = nn.Linear(WIDTH, WIDTH)
-        self.classifier = nn.Linear(WIDTH, num_classes)
+        self.feed_forward = Linear(WIDTH, WIDTH)
+        self.classifier = Linear(WIDTH, num_classes)
         nn.init.xavier_uniform_(self.convolution.weight)
 
     def fit(self, fold: TrainingFold) -> None:

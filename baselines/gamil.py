@@ -5,11 +5,11 @@ that GDF-MIL's authors released.
 """
 
 import torch
-from torch import nn
 
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import Dropout, InputLinear, tanh, xavier
 from mil_bench.layers.batch import Batch
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, require
 from mil_bench.registry import register
 
@@ -28,7 +28,7 @@ class GAMIL(MILModel):
         self.embed = InputLinear(in_dim, width)
         self.dropout = Dropout(dropout)
         self.scores = GatedScores(width, 128, dropout=0.25, activation=tanh if activation == "tanh" else torch.relu)
-        self.classifier = nn.Linear(width, num_classes)
+        self.classifier = Linear(width, num_classes)
         xavier(self)
 
     def forward(self, bags: Batch) -> Output:

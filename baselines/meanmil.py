@@ -3,10 +3,11 @@
 A classical pooling baseline with no single source; the widths and dropout are those of the MIL_BASELINE framework.
 """
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from mil_bench.layers.basic import Dropout, InputLinear, evidence, xavier
 from mil_bench.layers.batch import Batch
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -20,7 +21,7 @@ class MeanMIL(MILModel):
         super().__init__()
         self.embed = InputLinear(in_dim, width)
         self.dropout = Dropout(dropout)
-        self.classifier = nn.Linear(width, num_classes)
+        self.classifier = Linear(width, num_classes)
         xavier(self)
 
     def pool(self, instance_logits: Tensor, bags: Batch) -> Tensor:

@@ -24,6 +24,7 @@ from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import join
 from mil_bench.layers.narrowing import Narrowing
 from mil_bench.layers.neighbors import distances
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 
@@ -42,7 +43,7 @@ class Sage(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.linear, self.norm = nn.Linear(width, width), nn.BatchNorm1d(width)
+        self.linear, self.norm = Linear(width, width), nn.BatchNorm1d(width)
 
     def forward(self, means: Tensor) -> Tensor:
         return self.norm(F.leaky_relu(self.linear(means)))
@@ -63,9 +64,9 @@ class MILGNN(MILModel):
         self.narrow = Narrowing(in_dim)
         width, half = self.narrow.width, max(1, self.narrow.width // 2)
         self.node_layer, self.assignment_layer, self.cluster_layer = Sage(width), Sage(width), Sage(width)
-        self.cluster_scores = nn.Linear(width, CLUSTERS)
+        self.cluster_scores = Linear(width, CLUSTERS)
         self.heads = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, half), nn.LeakyReLU(), nn.Linear(half, num_classes))
+            nn.Sequential(Linear(width, half), nn.LeakyReLU(), Linear(half, num_classes))
             for _ in range(1 if bag_loss_only else 3)
         )
 

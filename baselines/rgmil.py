@@ -25,6 +25,7 @@ from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import join
 from mil_bench.layers.narrowing import Narrowing
 from mil_bench.layers.neighbors import distances
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold, require
 from mil_bench.registry import register
 
@@ -51,7 +52,7 @@ class GraphAttention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(width, width, bias=False)
+        self.linear = Linear(width, width, bias=False)
         bound = (6 / (1 + width)) ** 0.5
         self.scorers = nn.Parameter(torch.empty(width, 2).uniform_(-bound, bound))  # for the receiver, the sender
         self.bias = nn.Parameter(torch.zeros(width))
@@ -82,8 +83,8 @@ class RGMIL(MILModel):
         self.narrow = Narrowing(in_dim)
         width, half = self.narrow.width, max(1, self.narrow.width // 2)
         self.dropout = Dropout(0.2)
-        self.attention_hidden, self.attention_score = nn.Linear(width, width), nn.Linear(width, 1, bias=False)
-        self.hidden, self.classifier = nn.Linear(width, half), nn.Linear(half, logit_count(num_classes))
+        self.attention_hidden, self.attention_score = Linear(width, width), Linear(width, 1, bias=False)
+        self.hidden, self.classifier = Linear(width, half), Linear(half, logit_count(num_classes))
         self.configure(threshold, depth)
 
     def configure(self, threshold: float, depth: int) -> None:

@@ -20,6 +20,7 @@ from mil_bench.layers.basic import Dropout, InputLinear
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import Layout
 from mil_bench.layers.neighbors import gather_rows, nearest, neighbor_sum
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -67,10 +68,10 @@ class GatedEncoder(nn.Module):
     def __init__(self, in_dim: int, width: int) -> None:
         super().__init__()
         self.embed, self.dropout = InputLinear(in_dim, width), Dropout(0.25)
-        self.source, self.target = nn.Linear(width, width), nn.Linear(width, width)
+        self.source, self.target = Linear(width, width), Linear(width, width)
         self.length_table, self.angle_table = (nn.Parameter(torch.randn(BINS, width)) for _ in range(2))
-        self.edge = nn.Linear(2 * width, width, bias=False)
-        self.score = nn.Linear(width, 1, bias=False)
+        self.edge = Linear(2 * width, width, bias=False)
+        self.score = Linear(width, 1, bias=False)
         self.bias = nn.Parameter(torch.zeros(width))
         for layer in (self.source, self.target, self.edge, self.score):
             nn.init.xavier_uniform_(layer.weight)
@@ -113,9 +114,9 @@ class TADGraph(MILModel):
         super().__init__()
         self.information_weight, self.uniformity_weight = information_weight, uniformity_weight
         self.encoder = GatedEncoder(in_dim, width)
-        self.gate_layers = nn.ModuleList([nn.Linear(width, 2 * width), nn.Linear(2 * width, width)])
-        self.gate_score = nn.Linear(width, 1)
-        self.scores, self.classifier = GatedScores(width, 256, dropout=0.25), nn.Linear(width, num_classes)
+        self.gate_layers = nn.ModuleList([Linear(width, 2 * width), Linear(2 * width, width)])
+        self.gate_score = Linear(width, 1)
+        self.scores, self.classifier = GatedScores(width, 256, dropout=0.25), Linear(width, num_classes)
         self.dropout = Dropout(0.2)
 
     def gates(self, nodes: Tensor, bags: Layout) -> Tensor:

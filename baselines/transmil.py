@@ -16,6 +16,7 @@ from mil_bench.layers.basic import Dropout, InputLinear, xavier
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.grid import SquareGrid
 from mil_bench.layers.nystrom import WIDTH, NystromAttention
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
@@ -40,7 +41,7 @@ class TransMIL(MILModel):
         )
         self.second_norm, self.second_attention = nn.LayerNorm(WIDTH), NystromAttention()
         self.final_norm = nn.LayerNorm(WIDTH)
-        self.classifier = nn.Linear(WIDTH, num_classes)
+        self.classifier = Linear(WIDTH, num_classes)
         xavier(self)
 
     def encode_positions(self, tokens: Tensor, grid: SquareGrid) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from mil_bench.layers.basic import Dropout, InputLinear, tanh
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import best_matches, gather_rows, neighbor_sum
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, require
 from mil_bench.registry import register
 
@@ -44,11 +45,11 @@ class WiKG(MILModel):
         require(neighbors >= 1, "neighbors must be at least 1")
         self.neighbors = neighbors
         self.embed = InputLinear(in_dim, WIDTH)
-        self.head, self.tail = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.from_sum, self.from_product = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.head, self.tail = Linear(WIDTH, WIDTH), Linear(WIDTH, WIDTH)
+        self.from_sum, self.from_product = Linear(WIDTH, WIDTH), Linear(WIDTH, WIDTH)
         self.dropout = Dropout(dropout)
-        self.hidden, self.score = nn.Linear(WIDTH, 256), nn.Linear(256, 1)
-        self.norm, self.classifier = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, num_classes)
+        self.hidden, self.score = Linear(WIDTH, 256), Linear(256, 1)
+        self.norm, self.classifier = nn.LayerNorm(WIDTH), Linear(WIDTH, num_classes)
 
     def forward(self, bags: Batch) -> Output:
         embedded = F.leaky_relu(self.embed(bags))

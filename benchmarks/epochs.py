@@ -16,6 +16,7 @@ from measuring import become_worker, milliseconds, peak_mb, reset_peak, show, st
 from torch.utils.flop_counter import FlopCounterMode
 
 from mil_bench import BagSet, list_models, load_dataset
+from mil_bench.layers.products import linear
 from mil_bench.training.devices import find_devices, hardware
 from mil_bench.training.trainer import Stepper, evaluate
 
@@ -24,12 +25,12 @@ def multiply_rate(device: torch.device) -> float:
     """Operations a millisecond in a large float32 product."""
     size = 8192 if device.type == "cuda" else 1024
     matrix = torch.randn(size, size, device=device)
-    return max(2 * size**3 / milliseconds(lambda: matrix @ matrix, device, 300) for _ in range(4))
+    return max(2 * size**3 / milliseconds(lambda: linear(matrix, matrix), device, 300) for _ in range(4))
 
 
 def product_operations(stepper: Stepper) -> int:
-    """Of an epoch's dense matrix products."""
-    with FlopCounterMode(display=False) as counter:
+    """Of an epoch's dense matrix products. The counter does not know oneDNN's."""
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), FlopCounterMode(display=False) as counter:
         stepper()
     return sum(
         count for operator, count in counter.get_flop_counts().get("Global", {}).items() if "mm" in str(operator)
@@ -48,7 +49,7 @@ def plain_epoch(tuned: Stepper, dense: BagSet) -> float:
 def costliest_operators(stepper: Stepper) -> str:
     with torch.profiler.profile() as profile:
         stepper()
-    times = {event.key.removeprefix("aten::"): event.self_cpu_time_total for event in profile.key_averages()}
+    times = {event.key.rpartition("::")[2]: event.self_cpu_time_total for event in profile.key_averages()}
     top = sorted(times, key=times.__getitem__, reverse=True)[:5]
     return ", ".join(f"{name} {times[name] / sum(times.values()):.0%}" for name in top)
 
@@ -71,6 +72,7 @@ def main() -> None:
             reset_peak(device)
             stepper = stepper_for(name, training_bags(dataset, device))
             floor = product_operations(stepper) / rate
+            stepper()
             tuned, memory = milliseconds(stepper, device), peak_mb(device)
             plain = plain_epoch(stepper, training_bags(dataset, device, dense=True))
             totals += (tuned, plain, floor)

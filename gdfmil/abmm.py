@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from mil_bench.layers.layout import Layout
+from mil_bench.layers.products import Linear
 
 
 class BagMapping(nn.Module):
     def __init__(self, width: int, clusters: int, temperature: float, noise_at_evaluation: bool) -> None:
         super().__init__()
-        self.cluster_scores = nn.Linear(width, clusters)
+        self.cluster_scores = Linear(width, clusters)
         self.temperature, self.noise_at_evaluation = temperature, noise_at_evaluation
 
     def forward(self, embedded: Tensor, bags: Layout) -> Tensor:

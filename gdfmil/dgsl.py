@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mil_bench.layers.layout import Layout
 from mil_bench.layers.neighbors import best_matches, neighbor_sum
+from mil_bench.layers.products import Linear
 
 
 class ClusterGraph:
@@ -51,11 +52,11 @@ class GraphLearning(nn.Module):
     def __init__(self, width: int, out_width: int, neighbors: int) -> None:
         super().__init__()
         self.neighbors, self.scale = neighbors, width**-0.5
-        self.query, self.key = nn.Linear(width, width), nn.Linear(width, width)
-        self.from_choosers, self.from_self = nn.Linear(width, out_width), nn.Linear(width, out_width, bias=False)
-        self.gate_own, self.gate_context = nn.Linear(out_width, out_width // 2), nn.Linear(out_width, out_width // 2)
-        self.gate = nn.Linear(out_width // 2, out_width)
-        self.from_sum, self.from_product = nn.Linear(out_width, out_width), nn.Linear(out_width, out_width)
+        self.query, self.key = Linear(width, width), Linear(width, width)
+        self.from_choosers, self.from_self = Linear(width, out_width), Linear(width, out_width, bias=False)
+        self.gate_own, self.gate_context = Linear(out_width, out_width // 2), Linear(out_width, out_width // 2)
+        self.gate = Linear(out_width // 2, out_width)
+        self.from_sum, self.from_product = Linear(out_width, out_width), Linear(out_width, out_width)
         self.norm = nn.LayerNorm(out_width)
 
     def forward(self, nodes: Tensor, bags: Layout) -> Tensor:

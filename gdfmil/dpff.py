@@ -7,12 +7,13 @@ from torch import Tensor, nn
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import Dropout
 from mil_bench.layers.layout import Layout
+from mil_bench.layers.products import Linear
 
 
 class GraphPath(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.hidden, self.score = nn.Linear(width, width // 2), nn.Linear(width // 2, 1)
+        self.hidden, self.score = Linear(width, width // 2), Linear(width // 2, 1)
 
     def forward(self, nodes: Tensor, bags: Layout) -> Tensor:
         """Cluster nodes [B, K, h] or packed instances [T, h] -> [B, h]."""
@@ -27,9 +28,9 @@ class GatedBagPath(nn.Module):
 
     def __init__(self, width: int, out_width: int) -> None:
         super().__init__()
-        self.refine, self.dropout = nn.Linear(width, width), Dropout(0.1)
+        self.refine, self.dropout = Linear(width, width), Dropout(0.1)
         self.scores = GatedScores(width, out_width, dropout=0.25, bias=False, activation=torch.relu)
-        self.output = nn.Linear(width, out_width)
+        self.output = Linear(width, out_width)
 
     def forward(self, embedded: Tensor, bags: Layout) -> tuple[Tensor, Tensor]:
         """[T, h] -> the bag vectors and the attention [T]."""
@@ -45,7 +46,7 @@ class MultiHeadBagPath(nn.Module):
         super().__init__()
         self.scale = (width // heads) ** -0.5
         self.queries = nn.Parameter(torch.empty(heads, width // heads).uniform_(-self.scale, self.scale))
-        self.output = nn.Linear(width, out_width)
+        self.output = Linear(width, out_width)
 
     def forward(self, embedded: Tensor, bags: Layout) -> tuple[Tensor, Tensor]:
         slices = embedded.unflatten(1, self.queries.shape)
@@ -57,7 +58,7 @@ class MultiHeadBagPath(nn.Module):
 class Fusion(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.gate, self.blend = nn.Linear(2 * width, width), nn.Linear(2 * width, width)
+        self.gate, self.blend = Linear(2 * width, width), Linear(2 * width, width)
 
     def forward(self, from_graph: Tensor, from_bag: Tensor) -> Tensor:
         both = torch.cat([from_graph, from_bag], 1)

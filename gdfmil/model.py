@@ -9,13 +9,13 @@ that predictions repeat. Under `paper` the noise stays on.
 """
 
 import torch.nn.functional as F
-from torch import nn
 
 from gdfmil.abmm import BagMapping
 from gdfmil.dgsl import GraphLearning
 from gdfmil.dpff import Fusion, GatedBagPath, GraphPath, MultiHeadBagPath
 from mil_bench.layers.basic import Dropout, InputLinear
 from mil_bench.layers.batch import Batch
+from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, require
 from mil_bench.registry import register
 
@@ -63,8 +63,8 @@ class GDFMIL(MILModel):
         self.graph_path = GraphPath(OUT_WIDTH) if has_graph else None
         self.bag_path = bag_path_class(WIDTH, OUT_WIDTH) if bag_path_class else None
         self.fusion = Fusion(OUT_WIDTH) if has_graph and bag_path_class else None
-        self.hidden, self.dropout = nn.Linear(OUT_WIDTH, WIDTH), Dropout(0.1)
-        self.classifier = nn.Linear(WIDTH, num_classes)
+        self.hidden, self.dropout = Linear(OUT_WIDTH, WIDTH), Dropout(0.1)
+        self.classifier = Linear(WIDTH, num_classes)
 
     def forward(self, bags: Batch) -> Output:
         embedded = F.leaky_relu(self.embed(bags))

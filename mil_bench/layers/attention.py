@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from mil_bench.layers.basic import Dropout, tanh
 from mil_bench.layers.layout import Layout, join
+from mil_bench.layers.products import Linear
 
 
 def map_by_head(pooled: Tensor, weight: Tensor) -> Tensor:
@@ -30,9 +31,9 @@ class GatedScores(nn.Module):
         activation: Callable[[Tensor], Tensor] = tanh,
     ) -> None:
         super().__init__()
-        self.content = nn.Linear(width, hidden, bias)
-        self.gate = nn.Linear(width, hidden, bias)
-        self.score = nn.Linear(hidden, heads, bias)
+        self.content = Linear(width, hidden, bias)
+        self.gate = Linear(width, hidden, bias)
+        self.score = Linear(hidden, heads, bias)
         self.activation = activation
         self.dropout = Dropout(1 - (1 - dropout) ** 2)
 
@@ -48,7 +49,7 @@ class QueryAttention(nn.Module):
 
     def __init__(self, width: int, heads: int, scale: float, dropout: float = 0.0) -> None:
         super().__init__()
-        self.key, self.value = nn.Linear(width, width), nn.Linear(width, width)
+        self.key, self.value = Linear(width, width), Linear(width, width)
         self.heads, self.scale, self.dropout = heads, scale, Dropout(dropout)
 
     def forward(self, queries: Tensor, rows: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import Layout
+from mil_bench.layers.products import linear
 
 _SMALL = 4096  # below this many values, the extra calls of a fast path cost more than they save
 
@@ -24,7 +25,7 @@ class InputLinear(nn.Module):
 
     def forward(self, bags: Batch | Tensor) -> Tensor:
         if isinstance(bags, Tensor):
-            return bags @ self.weight if self.bias is None else torch.addmm(self.bias, bags, self.weight)
+            return linear(bags, self.weight.T, self.bias)
         return bags.times(self.weight, self.bias)
 
 

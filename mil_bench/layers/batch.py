@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mil_bench.layers.layout import Layout, join
+from mil_bench.layers.products import linear
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Batch(Layout):
     def times(self, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
         """The features times a [d, h] matrix, plus a bias: [T, h]."""
         if not self.is_sparse:
-            return self.dense @ matrix if bias is None else torch.addmm(bias, self.dense, matrix)
+            return linear(self.dense, matrix.T, bias)
         entries = self._entries
         product = F.embedding_bag(
             entries.columns, matrix, self._entry_starts, mode="sum", per_sample_weights=entries.values

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from mil_bench.layers.attention import map_by_head
 from mil_bench.layers.layout import Layout, join
+from mil_bench.layers.products import Linear, linear
 
 WIDTH, HEADS, LANDMARKS, KERNEL, STEPS = 512, 8, 256, 33, 6
 _HEAD_WIDTH = WIDTH // HEADS
@@ -84,9 +85,9 @@ class NystromAttention(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.project = nn.Linear(WIDTH, 3 * WIDTH, bias=False)  # queries, keys, values
+        self.project = Linear(WIDTH, 3 * WIDTH, bias=False)  # queries, keys, values
         self.convolution = nn.Conv2d(HEADS, HEADS, (KERNEL, 1), padding=(KERNEL // 2, 0), groups=HEADS, bias=False)
-        self.output = nn.Linear(WIDTH, WIDTH)
+        self.output = Linear(WIDTH, WIDTH)
 
     def _band(self, length: int) -> Tensor:
         """The convolution along the tokens as a matrix: [8, length, length]."""
@@ -130,7 +131,7 @@ class NystromAttention(nn.Module):
         """The output at each sequence's first token alone [B, 512], and the weight that it gives each token [T]."""
         for_scores, for_values = self.project.weight.split([2 * WIDTH, WIDTH])
         rows = []
-        for group, part in self._split(F.linear(tokens, for_scores), layout):
+        for group, part in self._split(linear(tokens, for_scores), layout):
             if group.longest < LANDMARKS:
                 queries, keys = _heads(part, group, _merged_length(group))
                 row = _short_mixing(queries, keys, group)[:, 0]
