@@ -8,6 +8,7 @@ two bags, as neither can do less.
 """
 
 import argparse
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -29,8 +30,10 @@ def multiply_rate(device: torch.device) -> float:
 
 
 def product_operations(stepper: Stepper) -> int:
-    """Of an epoch's dense matrix products. The counter does not know oneDNN's."""
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), FlopCounterMode(display=False) as counter:
+    """Of an epoch's dense matrix products, without the zero rows that oneDNN is given."""
+    in_place = {torch.ops.aten.baddbmm_: lambda _, left, right, **others: 2 * math.prod(left) * right[-1]}
+    counter = FlopCounterMode(display=False, custom_mapping=in_place)
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), counter:
         stepper()
     return sum(
         count for operator, count in counter.get_flop_counts().get("Global", {}).items() if "mm" in str(operator)

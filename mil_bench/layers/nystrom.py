@@ -9,6 +9,8 @@ attention A by six steps of Z <- Z(13 − AZ(15 − AZ(7 − AZ)))/4 from Z = A�
   Z by I + E + E² + E³/4.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -16,7 +18,7 @@ from torch import Tensor, nn
 
 from mil_bench.layers.attention import map_by_head
 from mil_bench.layers.layout import Layout, join
-from mil_bench.layers.products import Linear, linear
+from mil_bench.layers.products import Linear, linear, recurring_products
 
 WIDTH, HEADS, LANDMARKS, KERNEL, STEPS = 512, 8, 256, 33, 6
 _HEAD_WIDTH = WIDTH // HEADS
@@ -29,9 +31,25 @@ def _first_residual(attention: Tensor, norm: Tensor) -> Tensor:
     return torch.baddbmm(identity, attention / norm, attention.mT, alpha=-1)
 
 
-def _next_residual(residual: Tensor) -> Tensor:
-    square = torch.bmm(residual, residual)
-    return torch.bmm(square, torch.lerp(residual, square, 0.25))
+class _NextResidual(torch.autograd.Function):
+    """E -> E²(3E + E²)/4. E and its powers are symmetric, so the backward pass needs no transposes."""
+
+    @staticmethod
+    def forward(context: Any, residual: Tensor) -> Tensor:
+        with recurring_products(residual):
+            square = torch.bmm(residual, residual)
+            blend = torch.lerp(residual, square, 0.25)
+            context.save_for_backward(residual, square, blend)
+            return torch.bmm(square, blend)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        residual, square, blend = context.saved_tensors
+        with recurring_products(residual):
+            for_blend = torch.bmm(square, gradient)
+            for_square = torch.bmm(gradient, blend).add_(for_blend, alpha=0.25)
+            return for_blend.mul_(0.75).baddbmm_(for_square, residual).baddbmm_(residual, for_square)
 
 
 def _heads(rows: Tensor, layout: Layout, length: int) -> tuple[Tensor, ...]:
@@ -57,7 +75,7 @@ def _short_mixing(queries: Tensor, keys: Tensor, layout: Layout) -> Tensor:
     attention = attention.flatten(0, 1)
     residual = _first_residual(attention, norm)
     for _ in range(STEPS):
-        residual = _next_residual(residual)
+        residual = _NextResidual.apply(residual)
     return torch.baddbmm(attention, residual, attention, alpha=-1)
 
 
@@ -74,7 +92,7 @@ def _series(attention: Tensor, operand: Tensor) -> Tensor:
     norm = attention.sum(1).amax()
     residual = _first_residual(attention, norm)
     for step in range(STEPS):
-        residual = _next_residual(residual) if step else residual
+        residual = _NextResidual.apply(residual) if step else residual
         inner = torch.baddbmm(operand, residual, operand, alpha=0.25)
         operand = torch.baddbmm(operand, residual, torch.baddbmm(operand, residual, inner))
     return operand / norm

@@ -1,71 +1,95 @@
-"""Linear maps through the faster of the two matrix libraries that torch carries.
+"""Matrix products through the faster of the two libraries that torch carries.
 
-torch multiplies with MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it, in the same float32, at about
-twice the rate. It compiles a kernel for every new shape, however, and each batch has its own number of instances, so
-the rows are first filled up with zeros to one of a few sizes. `torch.backends.mkldnn.enabled = False` turns this off.
+torch multiplies with MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it, at about twice the rate. It
+compiles a kernel for every new shape, however, so it serves only where shapes recur, and a linear map first fills its
+rows up with zeros to one of a few sizes. `torch.backends.mkldnn.enabled = False` turns all this off.
 """
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_PROCESSOR = torch.cpu.get_capabilities()
-ONEDNN_IS_FASTER = bool(
-    torch.backends.mkldnn.is_available() and _PROCESSOR.get("avx512_f") and "AMD" in _PROCESSOR.get("cpu_name", "")
-)
 _LEAST_ROWS, _LEAST_WIDTH, _LEAST_WORK = 24, 64, 2**22  # below these, the filling and the calls cost what is saved
+
+
+@contextmanager
+def _onednn() -> Iterator[None]:
+    """torch's only switch to oneDNN for float32 products is this leave to round them, which needs Intel's AMX."""
+    settings: Any = torch.backends.mkldnn
+    before, settings.matmul.fp32_precision = settings.matmul.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        settings.matmul.fp32_precision = before
+
+
+@cache
+def keeps_float32() -> bool:
+    """Whether oneDNN leaves the last bit of a float32 in place on this processor."""
+    matrix = torch.full((128, 128), 1 + 2**-23, dtype=torch.float32, device="cpu")
+    with _onednn():
+        return torch.equal(matrix @ torch.eye(128, dtype=torch.float32, device="cpu"), matrix)
+
+
+@cache
+def _is_faster() -> bool:
+    processor = torch.cpu.get_capabilities()
+    return bool(processor.get("avx512_f")) and "AMD" in processor.get("cpu_name", "")
+
+
+def _suits(values: Tensor) -> bool:
+    usable = values.is_cpu and values.dtype == torch.float32 and bool(torch.backends.mkldnn.enabled)
+    return usable and _is_faster() and keeps_float32()
+
+
+def recurring_products(matrices: Tensor) -> AbstractContextManager[None]:
+    """Wrap products of such matrices, if their shapes are among a few. A backward pass must be wrapped on its own."""
+    return _onednn() if matrices.shape[-1] >= _LEAST_ROWS and _suits(matrices) else nullcontext()
 
 
 def _filled(rows: Tensor) -> Tensor:
     """With zero rows up to a multiple of 16, or for many rows up to one of 16 sizes in each doubling."""
     missing = -len(rows) % max(16, 1 << len(rows).bit_length() >> 5)
-    return torch.cat([rows, rows.new_zeros(missing, rows.shape[1])]) if missing else rows
+    return torch.cat([rows, rows.new_zeros(missing, rows.shape[1])]) if missing else rows.contiguous()
 
 
-def _times_transpose(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
-
-
-class _OneDNNLinear(torch.autograd.Function):
+class _FilledLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         filled = _filled(rows)
         context.save_for_backward(filled, weight)
-        # Shrunk in place, as the result of a slice could not be written to.
-        return _times_transpose(filled, weight, bias).resize_(len(rows), len(weight))
+        with _onednn():
+            result = filled @ weight.T
+        result.resize_(len(rows), len(weight))  # not a slice, which models could not write to
+        return result if bias is None else result.add_(bias)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (rows, weight), filled = context.saved_tensors, _filled(gradient)
-        for_rows = for_weight = for_bias = None
-        if context.needs_input_grad[0]:
-            for_rows = _times_transpose(filled, weight.T)[: len(gradient)]
-        if context.needs_input_grad[1]:  # in the weight's own layout, which saves the optimiser a copy
-            by_output = weight.is_contiguous()
-            for_weight = _times_transpose(filled.T, rows.T) if by_output else _times_transpose(rows.T, filled.T).T
-        if context.needs_input_grad[2]:
-            for_bias = gradient.sum(0)
-        return for_rows, for_weight, for_bias
+        for_rows = for_weight = None
+        with _onednn():
+            if context.needs_input_grad[0]:
+                for_rows = (filled @ weight)[: len(gradient)]
+            if context.needs_input_grad[1]:  # in the weight's own layout, which saves a copy
+                for_weight = filled.T @ rows if weight.is_contiguous() else (rows.T @ filled).T
+        return for_rows, for_weight, gradient.sum(0) if context.needs_input_grad[2] else None
 
 
 def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, without second derivatives."""
-    if not (
-        ONEDNN_IS_FASTER
-        and values.numel() * len(weight) >= _LEAST_WORK
-        and values.numel() >= _LEAST_ROWS * weight.shape[1]
-        and min(weight.shape) >= _LEAST_WIDTH
-        and values.is_cpu
-        and values.dtype == weight.dtype == torch.float32
-        and torch.backends.mkldnn.enabled
-    ):
+    count = values.numel()
+    large = count * weight.shape[0] >= _LEAST_WORK and count >= _LEAST_ROWS * weight.shape[1]
+    if not (large and min(weight.shape) >= _LEAST_WIDTH and _suits(values)):
         return F.linear(values, weight, bias)
     if values.ndim == 2:
-        return _OneDNNLinear.apply(values, weight, bias)
-    return _OneDNNLinear.apply(values.flatten(0, -2), weight, bias).unflatten(0, values.shape[:-1])
+        return _FilledLinear.apply(values, weight, bias)
+    return _FilledLinear.apply(values.flatten(0, -2), weight, bias).unflatten(0, values.shape[:-1])
 
 
 class Linear(nn.Linear):

@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from mil_bench import Batch, create_model
 from mil_bench.layers import products
 
-pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+pytestmark = pytest.mark.skipif(not products.keeps_float32(), reason="oneDNN would round here, so it is never used")
 
 
 @pytest.fixture
 def row_counts(monkeypatch):
     """Takes the route on any processor, and lists the sizes to which it fills."""
     counts, fill = [], products._filled
-    monkeypatch.setattr(products, "ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr(products, "_is_faster", lambda: True)
     monkeypatch.setattr(products, "_filled", lambda rows: counts.append(len(fill(rows))) or fill(rows))
     return counts
 
@@ -35,6 +35,23 @@ def test_values_and_gradients_have_the_accuracy_of_float32(row_counts, shape, tr
     for ours, exact in zip(outcome(products.linear, torch.float32), outcome(F.linear, torch.float64), strict=True):
         torch.testing.assert_close(ours.double(), exact, rtol=0, atol=5e-6 * float(exact.detach().abs().max()))
     assert len(row_counts) == 2
+
+
+def test_torch_is_left_as_it_was_even_after_an_error(row_counts):
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    with pytest.raises(RuntimeError):
+        products.linear(torch.ones(160, 201), torch.ones(256, 200))
+    assert row_counts == [160]
+    assert torch.backends.mkldnn.matmul.fp32_precision == before
+    assert torch.get_float32_matmul_precision() == "highest"
+
+
+def test_a_library_that_rounds_is_not_used(row_counts, monkeypatch):
+    monkeypatch.setattr(products, "_onednn", lambda: torch.autocast("cpu"))
+    monkeypatch.setattr(products, "keeps_float32", products.keeps_float32.__wrapped__)
+    rows, weight = torch.randn(160, 200), torch.randn(256, 200)
+    assert torch.equal(products.linear(rows, weight), F.linear(rows, weight))
+    assert not row_counts
 
 
 def test_few_shapes_reach_the_library_and_little_is_wasted():
