@@ -6,6 +6,7 @@ which of them caused it.
 
 import logging
 import os
+import warnings
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -34,6 +35,8 @@ def _start_worker() -> ProcessPoolExecutor:
 
 def run_locally(jobs: list[Job], devices: list[torch.device], workers: int) -> Generator[Outcome, None, None]:
     """Outcomes as they finish. A fold whose worker dies gets one more try. Closing this ends the workers."""
+    # Between folds, loky replaces a worker that has grown by 300 MB. That loses nothing, and compiled kernels do it.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     waiting = deque((job, 1) for job in jobs)
     executors = [_start_worker() for _ in range(min(workers, len(jobs)))]
     places = [str(devices[slot % len(devices)]) for slot in range(len(executors))]

@@ -104,6 +104,14 @@ def test_a_fold_whose_worker_dies_is_tried_again(run, undisturbed):
     assert outcomes(load_results(run.results)) == undisturbed
 
 
+def test_a_worker_that_has_grown_is_replaced_without_a_word(run, undisturbed):
+    (run.folder / "leak").touch()
+    status, output = finish(run.start())
+    assert status == 0 and "Warning" not in output and "died" not in output, output
+    assert (len(run.started()), len(set(run.started()))) == (8, 2)
+    assert outcomes(load_results(run.results)) == undisturbed
+
+
 def test_a_fold_that_always_kills_its_worker_fails_alone(run):
     status, output = finish(run.start("--models", "faulty:fault=killed", "--folds", 2, jobs=2))
     assert status == 1 and "Traceback (" not in output, output

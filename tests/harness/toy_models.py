@@ -20,11 +20,17 @@ class Toy(nn.Module):
             self.misbehave(Path(os.environ["TOY_FOLDER"]))
 
     def misbehave(self, folder):
-        """Note each fold that starts. From the fourth on, wait while `hold` exists. Die once if `die` exists."""
+        """Note each fold that starts. From the fourth on, wait while `hold` exists. Die once if `die` exists.
+
+        If `leak` exists, the second fold takes a while and keeps 400 MB.
+        """
         with (folder / "started").open("a") as file:
             file.write(f"{os.getpid()}\n")
         while (folder / "hold").exists() and len((folder / "started").read_text().split()) > 3:
             time.sleep(0.05)
+        if (folder / "leak").exists() and len((folder / "started").read_text().split()) == 2:
+            Toy.leaked = b"x" * 400_000_000
+            time.sleep(1.1)
         if (folder / "die").exists():
             (folder / "die").unlink()
             os.kill(os.getpid(), signal.SIGKILL)
