@@ -15,6 +15,7 @@ from mil_bench.registry import register
 class ABMIL(MILModel):
     display_name = "ABMIL"
     citation = "Ilse, Tomczak and Welling, Attention-based Deep Multiple Instance Learning, ICML 2018"
+    recipe = {"lr": 3e-4}
 
     def __init__(
         self, in_dim: int, num_classes: int, width: int = 512, hidden: int = 128, dropout: float = 0.1

@@ -36,6 +36,7 @@ class ACMIL(MILModel):
     citation = (
         "Zhang et al., Attention-Challenging Multiple Instance Learning for Whole Slide Image Classification, ECCV 2024"
     )
+    recipe = {"lr": 3e-3}
     paper_options = {"bag_loss_only": True}
 
     def __init__(self, in_dim: int, num_classes: int, bag_loss_only: bool = False) -> None:

@@ -76,3 +76,4 @@ class CLAM(MILModel):
 class MultiBranchCLAM(CLAM):
     display_name = "CLAM-MB"
     branch_per_class = True
+    recipe = {"lr": 3e-4}

@@ -129,6 +129,7 @@ class DKMIL(MILModel):
     citation = "Zhang et al., Data-Driven Knowledge Fusion for Deep Multi-Instance Learning, IEEE TNNLS 2024"
     graph = True
     max_instances = 4096
+    recipe = {"lr": 3e-3}
     reference_sizes: Tensor
     reference_columns: Tensor
 

@@ -35,6 +35,7 @@ class DTFDMIL(MILModel):
         "Whole Slide Image Classification, CVPR 2022"
     )
     order_dependent = True
+    recipe = {"lr": 3e-4}
     paper_options = {"consecutive": True, "distil": False, "stop_gradient": False}
 
     def __init__(

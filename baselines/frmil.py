@@ -35,6 +35,7 @@ class FRMIL(MILModel):
         "Classification, MICCAI 2022"
     )
     order_dependent = True
+    recipe = {"lr": 3e-3}
     paper_options = {"bag_loss_only": True}
 
     def __init__(self, in_dim: int, num_classes: int, margin: float = 8.48, bag_loss_only: bool = False) -> None:

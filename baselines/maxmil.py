@@ -10,6 +10,7 @@ from mil_bench.registry import register
 @register("maxmil")
 class MaxMIL(MeanMIL):
     display_name = "MaxMIL"
+    recipe = {"lr": 3e-4}
 
     def pool(self, instance_logits: Tensor, bags: Batch) -> Tensor:
         return bags.max(instance_logits)

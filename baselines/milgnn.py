@@ -55,7 +55,7 @@ class MILGNN(MILModel):
     citation = "Tu, Huang, He and Zhou, Multiple Instance Learning with Graph Neural Networks, ICML 2019 workshop"
     graph = True
     max_instances = 4096
-    recipe = {"batch_size": 16}
+    recipe = {"batch_size": 16, "lr": 3e-3}
     paper_recipe = {"batch_size": 16, "shuffle": True}
     paper_options = {"bag_loss_only": True}
 

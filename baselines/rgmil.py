@@ -72,6 +72,7 @@ class RGMIL(MILModel):
     citation = "Zhao et al., Reinforced GNNs for Multiple Instance Learning, IEEE TNNLS 2024"
     graph = True
     max_instances = 4096
+    recipe = {"lr": 3e-4}
 
     def __init__(
         self, in_dim: int, num_classes: int, search: bool = True, threshold: float = 0.65, depth: int = 2

@@ -101,6 +101,7 @@ class TADGraph(MILModel):
         "IEEE TMI 2025"
     )
     graph = True
+    recipe = {"lr": 3e-4}
     paper_options = {"information_weight": 0.1, "uniformity_weight": 0.0}
 
     def __init__(

@@ -29,6 +29,7 @@ class TransMIL(MILModel):
         "Classification, NeurIPS 2021"
     )
     order_dependent = True
+    recipe = {"lr": 3e-3}
 
     def __init__(self, in_dim: int, num_classes: int, dropout: float = 0.1) -> None:
         super().__init__()

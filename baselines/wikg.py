@@ -38,6 +38,7 @@ class WiKG(MILModel):
         "Analysis, CVPR 2024"
     )
     graph = True
+    recipe = {"lr": 3e-4}
     paper_options = {"dropout": 0.1}
 
     def __init__(self, in_dim: int, num_classes: int, neighbors: int = 6, dropout: float = 0.3) -> None:
