@@ -3,7 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: bench test lint
+STUDY = $(VENV)/bin/python bench.py --results results/reference
+FOUR = news.aa news.cwx news.mf news.rsb
+
+.PHONY: bench test lint study report
 
 bench: $(VENV)/.installed
 	$(VENV)/bin/python bench.py $(ARGS)
@@ -16,6 +19,17 @@ lint: $(VENV)/.installed-test
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# Trains whatever results/reference lacks.
+study: $(VENV)/.installed
+	$(STUDY) --datasets paper --models all
+	$(STUDY) --datasets $(FOUR) --models gdfmil abmil maxmil meanmil dsmil clamsb --protocol paper
+	$(STUDY) --datasets musk1 elephant --models gdfmil --protocol paper
+	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
+	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
+
+report: $(VENV)/.installed
+	$(VENV)/bin/python bench.py report --results results/reference --reports reports/reference
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
