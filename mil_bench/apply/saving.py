@@ -15,6 +15,7 @@ from mil_bench.data.scaling import Scaling
 from mil_bench.errors import InputError
 from mil_bench.files import check_writable, write_whole
 from mil_bench.sources import explain
+from mil_bench.text import plain_name
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
@@ -41,6 +42,11 @@ def from_bytes(text: bytes, weights: bytes, name: str) -> Fitted:
             raise InputError(f"{name} is damaged: {WEIGHTS} does not match its checksum in {DESCRIPTION}.")
         sparse, description = fields.pop("sparse"), Description(**fields)
         tensors = safetensors.torch.load(weights)
+        if plain_name(description.model) not in map(plain_name, registry.list_models()):
+            raise InputError(
+                f"{name} holds the weights of {description.model!r} but not its code. "
+                "Give the --plugin that it was trained with, or install the package that provides it."
+            )
         entry = registry.find(description.model)
     except InputError:
         raise

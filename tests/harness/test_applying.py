@@ -87,7 +87,7 @@ def test_no_file_of_the_users_is_overwritten(predict, saved, capsys):
     [
         ("model.json", lambda old: json.dumps({**json.loads(old), "format": 2}).encode(), "format version 2"),
         ("model.json", lambda old: old[:50], "is damaged"),
-        ("model.json", lambda old: old.replace(b'"abmil"', b'"mine"'), "--plugin loads your own"),
+        ("model.json", lambda old: old.replace(b'"abmil"', b'"mine"'), "weights of 'mine' but not its code"),
         ("model.json", lambda old: old.replace(b'"width": 512', b'"width": 8'), "do not fit"),
         ("weights.safetensors", lambda old: old[:-1] + b"x", "does not match its checksum"),
     ],
