@@ -11,6 +11,7 @@ from mil_bench.report.exports import epoch_ms
 from mil_bench.store.record import Record
 
 _OF_A_TIMING_RUN = {"epochs", "folds", "seed", "lr", "patience"}  # overrides in which it may differ from the scored run
+_SETUP_FOLLOWS_EPOCHS = {"baggraph", "rgmil"}  # the first stage of one, the search of the other
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Cost:
     fit: float  # seconds to train one fold of the scored run
     parameters: int
     mixed: bool  # some folds ran on another machine, and were not counted
+    cut_short: bool  # the timing run's fewer epochs also shortened its work outside epochs
 
 
 def machine(record: Record) -> str:
@@ -52,4 +54,6 @@ def cost(timed: Cell, scored: Cell) -> Cost:
     ms, setup = epoch_ms(records), statistics.median(record.seconds.get("setup", 0.0) for record in records)
     epochs = statistics.mean(len(record.history.get("ms", [])) for record in scored.finished or records)
     parameters = statistics.median_low(record.parameters for record in records)
-    return Cost(name, ms, setup, setup + epochs * (ms or 0) / 1000, parameters, len(machines) > 1)
+    fewer_epochs = len(records[0].history.get("ms", [])) < epochs
+    cut_short = timed is not scored and fewer_epochs and records[0].model.name in _SETUP_FOLLOWS_EPOCHS
+    return Cost(name, ms, setup, setup + epochs * (ms or 0) / 1000, parameters, len(machines) > 1, cut_short)

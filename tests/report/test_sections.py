@@ -39,6 +39,15 @@ def test_separate_timings_replace_the_times_but_not_the_number_of_epochs():
     assert "hold none of these cells" in cost.section(context(cell("dsmil")), idle).text[0]
 
 
+@pytest.mark.parametrize(
+    ("model", "epochs", "warned"),
+    [("rgmil", 2, True), ("baggraph", 2, True), ("rgmil", 30, False), ("abmil", 2, False)],
+)
+def test_a_timing_run_that_cuts_a_search_or_a_stage_short_says_so(model, epochs, warned):
+    idle = with_history(cell(model, overrides={"epochs": epochs}), ms=[200] * epochs)
+    assert ("understates" in cost.section(context(cell(model)), idle).tables[0].caption) is warned
+
+
 @pytest.mark.parametrize(("protocol", "effect"), [("paper", "fold adds 0.120"), ("fair", "would have added 0.120")])
 def test_optimism_is_the_best_test_epoch_less_the_last(protocol, effect):
     records = with_history(cell(protocol=protocol), acc=[0.5, 0.93, 0.81]) + cell("mind", protocol=protocol)

@@ -40,6 +40,11 @@ def section(context: Context, timings: Sequence[Record] | None) -> Section:
     notes = problems(timed)
     if mixed := [f"{row.label} on {column.label}" for (row, column), each in costs.items() if each.mixed]:
         notes.append(f"Run on several machines, and timed on the one with the most folds: {captions.listed(mixed, 6)}.")
+    if short := sorted({row.label for (row, _), each in costs.items() if each.cut_short}):
+        source += (
+            f" It understates the time to train {captions.listed(short, 6)}, as fewer epochs also mean less work "
+            "outside epochs there."
+        )
     caption = f"{source} An epoch is the training pass alone; its time is the median over epochs and folds. {where}"
     found.tables = [_overview(timed, costs, tags, caption, notes), _by_dataset(timed, costs, tags, caption, notes)]
     others = " Cells from other machines or worker counts are not drawn." * (len(machines) > 1)
