@@ -4,9 +4,10 @@ VENV ?= .venv
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
 STUDY = $(VENV)/bin/python bench.py --results results/reference
+TIMING = $(VENV)/bin/python bench.py --results results/reference-timing --datasets news.aa elephant musk1 --jobs 1
 FOUR = news.aa news.cwx news.mf news.rsb
 
-.PHONY: bench test lint study report
+.PHONY: bench test lint study timing report
 
 bench: $(VENV)/.installed
 	$(VENV)/bin/python bench.py $(ARGS)
@@ -28,8 +29,14 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
 	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
 
+# Run it on an idle machine. Fewer epochs would shorten BagGraph's first stage and RGMIL's search.
+timing: $(VENV)/.installed
+	$(TIMING) --models all --epochs 3
+	$(TIMING) --models baggraph rgmil
+
 report: $(VENV)/.installed
-	$(VENV)/bin/python bench.py report --results results/reference --reports reports/reference
+	$(VENV)/bin/python bench.py report --results results/reference --timings results/reference-timing \
+		--reports reports/reference
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
