@@ -1,0 +1,79 @@
+"""The committed results still describe today's models, and the committed report still follows from them."""
+
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mil_bench
+from mil_bench.cli import main
+from mil_bench.training.protocols import PROTOCOLS
+from mil_bench.training.specs import parse_spec
+
+ROOT = Path(__file__).parents[1]
+RESULTS, REPORTS = ROOT / "results/reference", ROOT / "reports/reference"
+
+
+@pytest.fixture(scope="module")
+def records():
+    return mil_bench.load_results(RESULTS)
+
+
+def test_every_stored_cell_is_whole(records):
+    assert len(records) == len(list(RESULTS.rglob("*.json"))) > 0  # no file is damaged
+    assert not [record for record in records if record.error]
+    folds = {}
+    for record in records:
+        folds.setdefault((record.dataset.name, record.model.spec, record.protocol, record.repeat), []).append(
+            record.fold
+        )
+    assert {cell: found for cell, found in folds.items() if found != [0, 1, 2, 3, 4]} == {}
+
+
+def test_stored_folds_are_those_of_todays_models_and_recipes(records):
+    """If this fails, delete the model's files in results/reference, and run `make study report`."""
+    for record in {(record.protocol, record.key): record for record in records}.values():
+        spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})
+        assert record.model == spec.info
+        assert asdict(spec.recipe).items() <= record.settings.items(), record.model.spec
+
+
+def test_the_report_follows_from_the_results(tmp_path):
+    """If this fails, run `make report`. Images are left out, as their bytes depend on the machine's fonts."""
+
+    def texts(folder):
+        paths = [path for path in folder.rglob("*") if path.suffix in (".md", ".tex", ".csv")]
+        return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+    assert (
+        main(["report", "--results", str(RESULTS), "--timings", f"{RESULTS}-timing", "--reports", str(tmp_path)]) == 0
+    )
+    rebuilt, committed = texts(tmp_path), texts(REPORTS)
+    assert rebuilt
+    assert sorted(path for path in rebuilt | committed if rebuilt.get(path) != committed.get(path)) == []
+
+
+def test_the_readme_shows_the_reports_summary():
+    summary = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv")[["Model", "Mean, overall", "Rank, overall"]]
+    rows = "".join(f"| {model} | {mean:.3f} | {rank:.2f} |\n" for model, mean, rank in summary.to_numpy())
+    assert f"|---|\n{rows}\n" in (ROOT / "README.md").read_text()
+
+
+def test_each_default_rate_is_the_winner_of_the_stored_search(data_dir):
+    before = set((ROOT / "results/tuning").rglob("*.json"))
+    assert len(before) == 20 * 3 * 3 * 5
+    subprocess.run([sys.executable, "benchmarks/tune_rates.py"], cwd=ROOT, check=True, timeout=300)
+    assert set((ROOT / "results/tuning").rglob("*.json")) == before
+
+
+def test_a_stored_cell_comes_out_again(records, data_dir, tmp_path):
+    """MeanMIL trains smoothly, so another processor's rounding stays far below this tolerance."""
+    again = mil_bench.run("musk1", "meanmil", results=tmp_path, reports=None, device="cpu", jobs=1)
+    stored = {record.fold: record for record in records if record.key == again[0].key}
+    assert len(again) == len(stored) == 5
+    for record in again:
+        np.testing.assert_allclose(record.probabilities, stored[record.fold].probabilities, atol=0.01)
