@@ -16,15 +16,16 @@ from mil_bench.training.specs import parse_spec
 
 ROOT = Path(__file__).parents[1]
 RESULTS, REPORTS = ROOT / "results/reference", ROOT / "reports/reference"
+NOISE = ROOT / "results/reference-noise"
 
 
 @pytest.fixture(scope="module")
 def records():
-    return mil_bench.load_results(RESULTS)
+    return [*mil_bench.load_results(RESULTS), *mil_bench.load_results(NOISE)]
 
 
 def test_every_stored_cell_is_whole(records):
-    assert len(records) == len(list(RESULTS.rglob("*.json"))) > 0  # no file is damaged
+    assert len(records) == len([*RESULTS.rglob("*.json"), *NOISE.rglob("*.json")]) > 0  # no file is damaged
     assert not [record for record in records if record.error]
     folds = {}
     for record in records:
@@ -35,7 +36,7 @@ def test_every_stored_cell_is_whole(records):
 
 
 def test_stored_folds_are_those_of_todays_models_and_recipes(records):
-    """If this fails, delete the model's files in results/reference, and run `make study report`."""
+    """If this fails, delete the model's files in results/reference*, and run `make study noise timing report`."""
     for record in {(record.protocol, record.key): record for record in records}.values():
         spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})
         assert record.model == spec.info
