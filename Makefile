@@ -29,6 +29,7 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets $(FOUR) --models gdfmil abmil maxmil meanmil dsmil clamsb --protocol paper
 	$(STUDY) --datasets musk1 elephant --models gdfmil --protocol paper
 	$(STUDY) --datasets news.aa --models dgrmil --protocol paper
+	$(STUDY) --datasets news.rsh musk1 musk2 tiger --models tadgraph --protocol paper
 	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
 	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
 

@@ -5,7 +5,8 @@ temperature of 0.5 (not 1), a one-layer encoder, a gate that weighs the graph ve
 and a classifier of width 256 (not 128).
 
 Departures from the release: weights that it never uses are left out, and the Gumbel noise is off at evaluation, so
-that predictions repeat. Under `paper` the noise stays on.
+that predictions repeat. Under `paper` the noise stays on. On sparse text, turning it off shifts predictions to the
+negative class, the more so with more clusters: `noise_at_evaluation=true` avoids that (see docs/results.md).
 """
 
 import torch.nn.functional as F
