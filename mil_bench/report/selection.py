@@ -6,7 +6,7 @@ from pathlib import PurePath
 from mil_bench.errors import InputError, unknown
 from mil_bench.report import published
 from mil_bench.report.collect import DOMAINS, PROPOSED
-from mil_bench.report.studies import on_grid
+from mil_bench.report.studies import NOISE, on_grid
 from mil_bench.store.record import ModelInfo, Record
 from mil_bench.text import plain_name
 
@@ -62,6 +62,7 @@ def _models(asked: str, stored: list[ModelInfo]) -> list[ModelInfo]:
     }
     if plain_name(asked) == "gdfmilgrid":
         found = [model for model in stored if on_grid(model)]
+        found = [model for model in found if NOISE not in model.options] or found
     elif belongs := groups.get(plain_name(asked)):
         found = [
             each for name in {model.name for model in stored if belongs(model)} for each in find_model(name, stored)

@@ -9,6 +9,7 @@ from mil_bench.store.record import ModelInfo
 
 GRID_MODELS = (PROPOSED, "gdfmil-m")
 GRID_OPTIONS = ("clusters", "neighbors")
+NOISE = "noise_at_evaluation"  # a study can be run with it either way
 FEW = 3  # so many variants and grid settings can stay in the main comparison without swamping it
 
 
@@ -20,13 +21,13 @@ class Studies:
 
 
 def on_grid(model: ModelInfo) -> bool:
-    return model.name in GRID_MODELS and set(model.options) <= set(GRID_OPTIONS)
+    return model.name in GRID_MODELS and set(model.options) <= {*GRID_OPTIONS, NOISE}
 
 
 def divide(everything: Comparison, keep: Sequence[Row] = ()) -> Studies:
     """The rows in `keep` stay in the main comparison whatever they are."""
     rows = everything.rows
-    settings = [row for row in rows if on_grid(row.model) and row.model.options]
+    settings = [row for row in rows if on_grid(row.model) and row.model.options.keys() - {NOISE}]
     variants = [row for row in rows if row.model.variant and row not in settings]
     aside = [row for row in settings + variants if row not in keep]
     if len(aside) <= FEW or all(row.model.name == PROPOSED or row.model.variant for row in rows):
@@ -37,12 +38,19 @@ def divide(everything: Comparison, keep: Sequence[Row] = ()) -> Studies:
         notes += (f"{len(aside)} variants and settings of GDF-MIL are left out here, and have their own tables.",)
     return Studies(
         replace(main, notes=notes),
-        _study(everything, variants, (PROPOSED,)),
-        _study(everything, settings, tuple(row.model.name for row in settings)),
+        _study(everything, variants, {PROPOSED, *(_base(PROPOSED, row.model) for row in variants)}),
+        _study(everything, settings, {_base(row.model.name, row.model) for row in settings}),
     )
 
 
-def _study(everything: Comparison, members: list[Row], bases: tuple[str, ...]) -> Comparison:
+def _base(name: str, member: ModelInfo) -> str:
+    """The spec of the plain model `name`, evaluated with the member's choice of noise."""
+    return replace(
+        member, name=name, options={key: member.options[key] for key in member.options.keys() & {NOISE}}
+    ).spec
+
+
+def _study(everything: Comparison, members: list[Row], bases: set[str]) -> Comparison:
     """The members on their datasets, beside the plain models that they depart from."""
     overrides = [row.overrides for row in members]
     rows = [

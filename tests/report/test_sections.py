@@ -6,8 +6,9 @@ import pytest
 
 from mil_bench.report import published
 from mil_bench.report.sections import cost, missing, training, variants, versus_paper
+from mil_bench.report.selection import select
 from report.reading import context, texts
-from report.synthetic import cell, cells, failed, grid
+from report.synthetic import ablation, cell, cells, failed, grid
 
 
 def with_history(records, **history):
@@ -84,6 +85,37 @@ def test_heat_maps_put_each_setting_in_its_place():
     table = variants.grid_tables(context(records).studies.grid, "acc")[1]["GDF-MIL BFEP-M\nnews.aa"]
     assert table.loc[100, 20] == pytest.approx(sum(scores) / 5)
     assert table.notna().sum(axis=1).to_dict() == {10: 1, 20: 2, 50: 3, 100: 4, 200: 5}
+
+
+def with_noise(records, on):
+    """As stored under `fair`, where the noise is off unless an option turns it on."""
+
+    def changed(record):
+        place = "options" if on else "defaults"
+        values = {**getattr(record.model, place), "noise_at_evaluation": on}
+        return replace(record, key=f"{record.key}{on}", model=replace(record.model, **{place: values}))
+
+    return list(map(changed, records))
+
+
+def test_a_grid_with_the_noise_on_gets_its_own_heat_maps():
+    off, on = (with_noise(grid(["news.aa"]), on) for on in (False, True))
+    maps = variants.grid_tables(context(off + on).studies.grid, "acc")
+    assert {title: table.count().sum() for panel in maps for title, table in panel.items()} == {
+        f"GDF-MIL{path}{noise}\nnews.aa": 15 for path in ("", " BFEP-M") for noise in ("", ", noise on")
+    }
+    assert select(off + on, models=["gdfmil-grid"]) == off
+    assert select(on, models=["gdfmil-grid"]) == on
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_the_studies_are_whole_either_way_and_warn_when_the_noise_is_off(on):
+    settings = [record for record in grid(["news.aa"]) if record.model.options]
+    found = variants.section(context(with_noise(ablation(["news.aa"], repeats=1) + settings, on)))
+    tables = {table.name: table for table in found.tables}
+    assert [len(tables[name].rows) for name in ("ablation-acc", "ablation-intervals-acc", "grid-acc")] == [6, 6, 30]
+    remarks = [tables["ablation-acc"].notes, tables["grid-acc"].notes, *(picture.caption for picture in found.pictures)]
+    assert [variants.NOISELESS in remark for remark in remarks] == [not on] * 4
 
 
 def test_a_gap_gets_the_command_that_fills_it():

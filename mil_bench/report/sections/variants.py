@@ -12,7 +12,12 @@ from mil_bench.report.document import Section
 from mil_bench.report.figures.studies import ablation_bars, heat_maps
 from mil_bench.report.scores import problems, score_table
 from mil_bench.report.sections.intervals import interval_table
-from mil_bench.report.studies import GRID_OPTIONS
+from mil_bench.report.studies import GRID_OPTIONS, NOISE
+
+NOISELESS = (
+    "Evaluating GDF-MIL without its Gumbel noise departs from the released code, and can lower the scores of settings "
+    f"with many clusters or no gated bag path. The option {NOISE}=true keeps the noise."
+)
 
 
 def section(context: Context) -> Section:
@@ -21,19 +26,28 @@ def section(context: Context) -> Section:
     for name, study in (("ablation", ablation), ("grid", grid)):
         if len(study.rows) > 1 or not set(study.rows) <= set(context.main.rows):
             for metric in context.metrics:
-                found.tables.append(replace(score_table(study, metric, name), detail=study is grid or metric != first))
+                table = score_table(study, metric, name)
+                detail = study is grid or metric != first
+                found.tables.append(replace(table, notes=[*table.notes, *caveats(study)], detail=detail))
     if len(ablation.rows) > 1 and ablation.means(first).notna().any(axis=None):
-        if full := next((row for row in ablation.rows if row.model.spec == PROPOSED), None):
+        if complete := [row for row in ablation.rows if row.model.name == PROPOSED]:
+            full = min(complete, key=lambda row: len(row.model.options))
             found.tables.append(interval_table(ablation, first, full, "ablation-intervals"))
-        caption = f"{captions.SPREAD} {captions.setting(ablation, first)}"
-        found.pictures.append(ablation_bars(ablation, first, context.looks, " ".join([caption, *problems(ablation)])))
+        caption = " ".join(
+            [captions.SPREAD, captions.setting(ablation, first), *problems(ablation), *caveats(ablation)]
+        )
+        found.pictures.append(ablation_bars(ablation, first, context.looks, caption))
     if panels := grid_tables(grid, first):
         caption = (
             f"{METRICS[first]}, as the mean over folds, on one colour scale. A blank was not run or is not whole. "
             f"{captions.setting(grid, first)} The best setting of a map is picked on test folds, so it is optimistic."
         )
-        found.pictures.append(heat_maps(panels, METRICS[first], caption))
+        found.pictures.append(heat_maps(panels, METRICS[first], " ".join([caption, *caveats(grid)])))
     return found
+
+
+def caveats(study: Comparison) -> list[str]:
+    return [NOISELESS] * any({**row.model.defaults, **row.model.options}.get(NOISE) is False for row in study.rows)
 
 
 def grid_tables(grid: Comparison, metric: str) -> list[dict[str, pd.DataFrame]]:
@@ -42,8 +56,13 @@ def grid_tables(grid: Comparison, metric: str) -> list[dict[str, pd.DataFrame]]:
     def place(row: Row) -> tuple[object, ...]:
         return tuple({**row.model.defaults, **row.model.options}.get(name) for name in GRID_OPTIONS)
 
+    def heading(row: Row) -> str:
+        return (
+            row.model.display_name + {True: ", noise on", False: ", noise off", None: ""}[row.model.options.get(NOISE)]
+        )
+
     means = grid.means(metric)
-    paths = grouped(grid.rows, lambda row: (row.model.display_name, assignments(row.overrides)))
+    paths = grouped(grid.rows, lambda row: (heading(row), assignments(row.overrides)))
     labelled = len({overrides for _, overrides in paths}) > 1
     panels = []
     for (name, overrides), rows in paths.items():
