@@ -87,7 +87,7 @@ def _newest(records: list[Record]) -> Cell:
 def _row_order(record: Record) -> tuple[Any, ...]:
     """Baselines without a graph, those with one, then GDF-MIL and its variants."""
     model = record.model
-    values = sorted({**model.defaults, **model.options}.items())
+    values = sorted(model.all_options.items())
     options = [(name, value, "") if isinstance(value, int | float) else (name, 0, str(value)) for name, value in values]
     family = (model.variant, model.name == PROPOSED, model.graph and not model.variant)
     return *family, model.name, bool(model.options), options, len(_overrides(record)), _row_identity(record)

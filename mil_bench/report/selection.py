@@ -49,7 +49,7 @@ def _has(model: ModelInfo, wanted: dict[str, str]) -> bool:
         except ValueError:
             return str(text).strip().lower()
 
-    actual = {plain_name(key): value(each) for key, each in {**model.defaults, **model.options}.items()}
+    actual = {plain_name(key): value(each) for key, each in model.all_options.items()}
     agree = all(actual.get(key) == value(each) for key, each in wanted.items())
     return agree and set(map(plain_name, model.options)) <= set(wanted)
 

@@ -45,9 +45,8 @@ def divide(everything: Comparison, keep: Sequence[Row] = ()) -> Studies:
 
 def _base(name: str, member: ModelInfo) -> str:
     """The spec of the plain model `name`, evaluated with the member's choice of noise."""
-    return replace(
-        member, name=name, options={key: member.options[key] for key in member.options.keys() & {NOISE}}
-    ).spec
+    noise = {NOISE: member.options[NOISE]} if NOISE in member.options else {}
+    return replace(member, name=name, options=noise).spec
 
 
 def _study(everything: Comparison, members: list[Row], bases: set[str]) -> Comparison:

@@ -34,6 +34,11 @@ class ModelInfo:
     defaults: dict[str, Any] = field(default_factory=dict)  # the value of every other option
 
     @property
+    def all_options(self) -> dict[str, Any]:
+        """The value of every option, whether set or left at its default."""
+        return {**self.defaults, **self.options}
+
+    @property
     def spec(self) -> str:
         """The text that selects this model on the command line."""
         options = ",".join(f"{name}={value}" for name, value in sorted(self.options.items()))

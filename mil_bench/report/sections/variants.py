@@ -47,19 +47,19 @@ def section(context: Context) -> Section:
 
 
 def caveats(study: Comparison) -> list[str]:
-    return [NOISELESS] * any({**row.model.defaults, **row.model.options}.get(NOISE) is False for row in study.rows)
+    return [NOISELESS] if any(row.model.all_options.get(NOISE) is False for row in study.rows) else []
 
 
 def grid_tables(grid: Comparison, metric: str) -> list[dict[str, pd.DataFrame]]:
     """For each bag path, a table of clusters by neighbours for each dataset."""
 
     def place(row: Row) -> tuple[object, ...]:
-        return tuple({**row.model.defaults, **row.model.options}.get(name) for name in GRID_OPTIONS)
+        return tuple(row.model.all_options.get(name) for name in GRID_OPTIONS)
 
     def heading(row: Row) -> str:
-        return (
-            row.model.display_name + {True: ", noise on", False: ", noise off", None: ""}[row.model.options.get(NOISE)]
-        )
+        if NOISE not in row.model.options:
+            return row.model.display_name
+        return f"{row.model.display_name}, noise {'on' if row.model.options[NOISE] else 'off'}"
 
     means = grid.means(metric)
     paths = grouped(grid.rows, lambda row: (heading(row), assignments(row.overrides)))
