@@ -32,6 +32,7 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets news.rsh musk1 musk2 tiger --models tadgraph --protocol paper
 	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
 	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
+	$(VENV)/bin/python bench.py pack --results results/reference
 
 # GDF-MIL with its Gumbel noise left on. In results/reference it would hold a second place in every ranking.
 noise: $(VENV)/.installed
@@ -43,6 +44,7 @@ noise: $(VENV)/.installed
 timing: $(VENV)/.installed
 	$(TIMING) --models all --epochs 3
 	$(TIMING) --models baggraph rgmil
+	$(VENV)/bin/python bench.py pack --results results/reference-timing
 
 report: $(VENV)/.installed
 	$(VENV)/bin/python bench.py report --results results/reference --timings results/reference-timing \

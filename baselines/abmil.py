@@ -15,6 +15,8 @@ from mil_bench.registry import register
 class ABMIL(MILModel):
     display_name = "ABMIL"
     citation = "Ilse, Tomczak and Welling, Attention-based Deep Multiple Instance Learning, ICML 2018"
+    revision = 1
+    groups = ("paper",)
     recipe = {"lr": 3e-4}
 
     def __init__(

@@ -36,6 +36,8 @@ class ACMIL(MILModel):
     citation = (
         "Zhang et al., Attention-Challenging Multiple Instance Learning for Whole Slide Image Classification, ECCV 2024"
     )
+    revision = 1
+    groups = ("paper",)
     recipe = {"lr": 3e-3}
     paper_options = {"bag_loss_only": True}
 

@@ -18,13 +18,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from baselines.parts.baggraph_inference import infer_graph, normalise
 from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.basic import Dropout, InputLinear, as_logits, evidence, logit_count, xavier
 from mil_bench.layers.batch import Bag, Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold, require
 from mil_bench.registry import register
+
+from .parts.baggraph_inference import infer_graph, normalise
 
 WIDTH, PASSES = 128, 20
 OWN_STEPS = {"epochs": 100, "optimizer": "adam", "schedule": "constant", "lr": 1e-3, "weight_decay": 1e-3}
@@ -89,7 +90,10 @@ class BagGraph(MILModel):
         "Pal, Valkanas, Regol and Coates, Bag Graph: Multiple Instance Learning using Bayesian Graph Neural Networks, "
         "AAAI 2022"
     )
+    revision = 1
+    groups = ("paper",)
     graph = True
+    setup_follows_epochs = True
     transductive = True
     recipe = OWN_STEPS
     paper_recipe = OWN_STEPS

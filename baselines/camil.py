@@ -50,6 +50,8 @@ class CAMIL(MILModel):
         "Fourkioti, De Vries and Bakal, CAMIL: Context-Aware Multiple Instance Learning for Cancer Detection and "
         "Subtyping in Whole Slide Images, ICLR 2024"
     )
+    revision = 1
+    groups = ("paper",)
     order_dependent = True
 
     def __init__(self, in_dim: int, num_classes: int) -> None:
@@ -69,7 +71,7 @@ class CAMIL(MILModel):
         if by_features >= 0.8 * bags.total * WIDTH:
             return layer(embedded)
         assert self.embed.bias is not None
-        return bags.times(linear(self.embed.weight, layer.weight), layer(self.embed.bias))
+        return bags.project(linear(self.embed.weight, layer.weight), layer(self.embed.bias))
 
     def forward(self, bags: Batch) -> Output:
         neighbors, weights = map(torch.cat, bags.remember(neighbor_graph))

@@ -42,6 +42,8 @@ class CLAM(MILModel):
         "Lu et al., Data-efficient and weakly supervised computational pathology on whole-slide images, "
         "Nature Biomedical Engineering 2021"
     )
+    revision = 1
+    groups = ("paper",)
     paper_options = {"bag_loss_only": True}
     branch_per_class = False
 
@@ -75,5 +77,7 @@ class CLAM(MILModel):
 @register("clammb")
 class MultiBranchCLAM(CLAM):
     display_name = "CLAM-MB"
+    revision = 1
+    groups = ("paper",)
     branch_per_class = True
     recipe = {"lr": 3e-4}

@@ -1,6 +1,18 @@
 """DGR-MIL: five learned global vectors, kept diverse and drawn to the positive bags, form a query over the instances.
 
-The instance score is that query's attention.
+For a bag X [n, d], with h = 512 and φ two linear layers with ReLU. Comments in the code cite these numbers.
+
+    (1) E = φ(X), with whole rows dropped                       [n, h]
+    (2) H = LN(E + Nyström(LN(E)))                              [n, h]
+    (3) G = φ(global vectors)                                   [5, h]
+    (4) t = the first row of LN(U + Nyström(LN(U))), U = [class token; G]
+    (5) o = attention of the query t over H                     [h]
+    (6) logits = Linear(LN(Linear(o)))
+    (7) the centre c of the bag's class <- 0.4 c + 0.6 mean(E), without gradient
+    (8) alignment = the mean over g in G of max(0, 1 − cos(g, positive centre) + cos(g, negative centre))
+    (9) diversity = −ln det(G Gᵀ), with the rows of G at unit length
+
+The loss is cross-entropy, plus 0.1 of (8) and of (9) after the warm-up. The instance score is the attention in (5).
 
 Departures: softmax cross-entropy replaces binary cross-entropy on one-hot targets. The five further queries, whose
 outputs the official model discards, are not computed. With more than two classes, every class but the first moves
@@ -25,13 +37,14 @@ GLOBALS, CENTRE_MEMORY, EXTRA_WEIGHT, WARM_UP_EPOCHS = 5, 0.4, 0.1, 9
 
 
 def alignment_loss(vectors: Tensor, centres: Tensor) -> Tensor:
-    """Global vectors [5, h] against each bag's negative and positive centres [B, 2, h]."""
-    cosines = F.normalize(centres, dim=2) @ F.normalize(vectors, dim=1).T
-    return (1 - cosines[:, 1] + cosines[:, 0]).relu().mean()
+    """(8) Global vectors [5, h] against each bag's negative and positive centres [B, 2, h]."""
+    cosines = F.normalize(centres, dim=2) @ F.normalize(vectors, dim=1).T  # [B, 2, 5]
+    to_negative, to_positive = cosines.unbind(1)
+    return (1 - to_positive + to_negative).relu().mean()
 
 
 def diversity_loss(vectors: Tensor) -> Tensor:
-    """−ln det of the Gram matrix of the unit vectors, by elimination, as a library solver would wait on the device."""
+    """(9) The determinant is the product of the pivots of an elimination. A library's would wait on the device."""
     units = F.normalize(vectors, dim=1)
     remainder = units @ units.T + 1e-10 * torch.eye(len(units), device=units.device, dtype=units.dtype)
     pivots = []
@@ -48,6 +61,8 @@ class DGRMIL(MILModel):
         "Zhu et al., DGR-MIL: Exploring Diverse Global Representation in Multiple Instance Learning for Whole Slide "
         "Image Classification, ECCV 2024"
     )
+    revision = 1
+    groups = ("paper",)
     order_dependent = True
     paper_options = {"bag_loss_only": True}
     centres: Tensor
@@ -74,17 +89,20 @@ class DGRMIL(MILModel):
         nn.init.zeros_(self.cross_output.bias)
 
     def forward(self, bags: Batch) -> Output:
-        embedded = self.embed_dropout(self.refine(self.embed_dropout(self.embed(bags).relu_())).relu_())
+        hidden = self.embed_dropout(self.embed(bags).relu_())
+        embedded = self.embed_dropout(self.refine(hidden).relu_())  # (1) [T, h]
         update = self.instance_attention(self.instance_norm_in(embedded), bags)
-        instances = self.instance_norm_out(embedded + self.block_dropout(update))
+        instances = self.instance_norm_out(embedded + self.block_dropout(update))  # (2) [T, h]
 
-        vectors = self.refine(self.embed(self.global_vectors).relu()).relu()
-        tokens = self.global_norm_in(torch.cat([self.class_token[None], vectors]))
-        update, _ = self.global_attention.first(tokens, bags.like([GLOBALS + 1]))
-        token = self.global_norm_out(self.class_token + self.block_dropout(update.expand(bags.count, -1)))
+        # No bag enters (3) or (4), so they are computed once, and only the dropout differs from bag to bag.
+        vectors = self.refine(self.embed(self.global_vectors).relu()).relu()  # (3) [5, h]
+        tokens = self.global_norm_in(torch.cat([self.class_token[None], vectors]))  # [6, h]
+        update, _ = self.global_attention.first(tokens, bags.like([GLOBALS + 1]))  # [1, h]
+        token = self.global_norm_out(self.class_token + self.block_dropout(update.expand(bags.count, -1)))  # (4) [B, h]
 
-        summary, attention = self.cross_attention(self.query(token), instances, bags)
-        output = Output(self.classifier(self.head_norm(self.head(self.cross_output(summary)))), attention)
+        heads, attention = self.cross_attention(self.query(token), instances, bags)  # [B, h], [T]
+        summary = self.cross_output(heads)  # (5) [B, h]
+        output = Output(self.classifier(self.head_norm(self.head(summary))), attention)  # (6) [B, C]
         if self.training and bags.host_labels is not None and not self.bag_loss_only:
             centres = self.move_centres(bags, bags.mean(embedded.detach()), bags.host_labels)
             if bags.epoch >= WARM_UP_EPOCHS:
@@ -95,9 +113,9 @@ class DGRMIL(MILModel):
         return output
 
     def move_centres(self, bags: Batch, means: Tensor, labels: np.ndarray) -> Tensor:
-        """Let each bag in turn move its class's centre. Returns the centres after each bag: [B, 2, h]."""
+        """(7) Let each bag in turn move its class's centre. Returns the centres after each bag: [B, 2, h]."""
         mixture = np.eye(2, 2 + bags.count)  # each centre as a mix of the old centres and the bags' means
-        after_each, order = np.empty((bags.count, *mixture.shape)), np.argsort(bags.turns)
+        after_each, order = np.empty((bags.count, *mixture.shape)), np.argsort(bags.step_positions)
         for index in order:
             side = min(labels[index], 1)
             mixture[side] *= CENTRE_MEMORY

@@ -1,5 +1,17 @@
 """DKMIL: each instance is described by its distances to prototypes and reference bags from the training fold.
 
+For a bag X [n, d], with P prototypes and Q reference bags of M instances in all. The code cites these numbers.
+
+    (1) Mix(Z) = Z + softmax over each column of (U Vᵀ), times W; U, V and W are normalised maps of Z
+    (2) Rank(T) = a score for each column of the table T
+    (3) Pool(Z) = gated attention over the rows of Z
+    (4) T = Mix(the distances from Mix(X) to Mix(knowledge)), for the prototypes [n, P] and the references [n, M]
+    (5) by prototype = a softmax over the 10 columns that Rank puts first                 [n, 10]
+    (6) by reference = a softmax over the top-ranked column of each reference bag         [n, Q]
+    (7) Z = LeakyReLU(Linear([X, by prototype, by reference]))                            [n, d]
+    (8) h = Pool([Z, Pool(Z) on every row])                                               [2d]
+    (9) logits = two linear layers on h
+
 The knowledge stage is in `parts/dkmil_knowledge.py`. It sets the sizes of some layers, so the model must be fitted
 before it is called. As in the official code, the four blocks before the distances and the two that rank columns get no
 gradient; they are frozen at their random start, while their dropout and normalisation follow the mode.
@@ -17,7 +29,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from baselines.parts.dkmil_knowledge import gather_knowledge
 from mil_bench.layers.basic import Dropout, as_logits, logit_count, tanh, xavier
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import Layout, join
@@ -25,6 +36,8 @@ from mil_bench.layers.narrowing import Narrowing
 from mil_bench.layers.products import Linear, linear
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
+
+from .parts.dkmil_knowledge import gather_knowledge
 
 TOP_PROTOTYPES, MIX_WIDTH = 10, 16
 
@@ -48,7 +61,7 @@ class BagNorm(nn.Module):
 
 
 class Mix(nn.Module):
-    """Residual self-attention whose columns sum to 1. One map and one norm serve its two score parts and its values."""
+    """(1) [T, c] -> [T, c]. One linear map and one norm give U, V and W side by side."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -61,14 +74,15 @@ class Mix(nn.Module):
     def forward(self, rows: Tensor, bags: Layout) -> Tensor:
         updates = []
         for _, group, part in bags.split(self.norm(F.leaky_relu_(self.linear(rows)), bags)):
-            receivers, senders, values = group.pad(part).split(self.widths, 2)  # padded senders have zero values
+            receivers, senders, values = group.pad(part).split(self.widths, 2)  # U, V [B, N, 16]; W [B, N, c]
+            # [B, sender, receiver]. Padded senders have zero values, so they need no mask.
             shares = torch.baddbmm(group.mask_bias[:, None], senders, receivers.mT).softmax(2)
             updates.append(group.unpad(shares.mT @ values))
         return rows + join(updates)
 
 
 class Rank(nn.Module):
-    """A score for each column of each bag's table: [T, c] -> [B, c]."""
+    """(2) A score for each column of each bag's table: [T, c] -> [B, c]."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -77,13 +91,15 @@ class Rank(nn.Module):
         xavier(self, nn.init.xavier_uniform_)
 
     def forward(self, table: Tensor, bags: Layout) -> Tensor:
-        left, right = F.leaky_relu_(self.dropout(self.left(table))), tanh(self.dropout(self.right(table)))
+        left, right = F.leaky_relu_(self.dropout(self.left(table))), tanh(self.dropout(self.right(table)))  # [T, 256]
         # back(leftᵀ right), bracketed so that no 256×256 product meets the map
-        joint = bags.pool(left, linear(right, self.back.weight)).add_(self.back.bias)
+        joint = bags.pool(left, linear(right, self.back.weight)).add_(self.back.bias)  # [B, 256, c]
         return self.score.weight[0] @ F.leaky_relu_(self.dropout(joint)) + self.score.bias
 
 
 class Pool(nn.Module):
+    """(3) [T, c] -> a vector a bag [B, c], and the attention [T]."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.embed, self.content, self.gate = Linear(width, 128), Linear(128, 64), Linear(128, 64)
@@ -91,14 +107,14 @@ class Pool(nn.Module):
         xavier(self, nn.init.xavier_uniform_)
 
     def forward(self, rows: Tensor, bags: Layout) -> tuple[Tensor, Tensor]:
-        embedded = F.leaky_relu(self.dropout(self.embed(rows)))
+        embedded = F.leaky_relu(self.dropout(self.embed(rows)))  # [T, 128]
         gated = tanh(self.dropout(self.content(embedded))) * F.leaky_relu(self.dropout(self.gate(embedded)))
         attention = bags.softmax(F.leaky_relu(self.dropout(self.score(gated))).squeeze(1))
         return F.leaky_relu(self.output(bags.pool(attention, embedded))), attention
 
 
 class Comparison(nn.Module):
-    """A bag's table of distances to some stored instances, mixed, with a score for each of its columns."""
+    """(4) The table [T, c] of mixed distances to c stored instances, and each bag's score for each column [B, c]."""
 
     knowledge: Tensor
     mixed_knowledge: Tensor
@@ -127,6 +143,8 @@ class Comparison(nn.Module):
 class DKMIL(MILModel):
     display_name = "DKMIL"
     citation = "Zhang et al., Data-Driven Knowledge Fusion for Deep Multi-Instance Learning, IEEE TNNLS 2024"
+    revision = 1
+    groups = ("paper",)
     graph = True
     max_instances = 4096
     recipe = {"lr": 3e-3}
@@ -169,12 +187,12 @@ class DKMIL(MILModel):
         super().restore(state)
 
     def knowledge_features(self, features: Tensor, bags: Layout) -> tuple[Tensor, Tensor]:
-        """Each instance's softmax over its bag's 10 top prototypes, and over the top column of each reference bag."""
-        table, scores = self.to_prototypes(features, bags)
-        top = scores.argsort(dim=1, descending=True, stable=True)[:, :TOP_PROTOTYPES]
+        """(5) [T, 10] and (6) [T, Q]."""
+        table, scores = self.to_prototypes(features, bags)  # [T, P], [B, P]
+        top = scores.argsort(dim=1, descending=True, stable=True)[:, :TOP_PROTOTYPES]  # [B, 10]
         by_prototype = table.gather(1, bags.spread(top)).softmax(1)
-        table, scores = self.to_references(features, bags)
-        top = self.reference_columns[:, 0] + scores[:, self.reference_columns].argmax(2)
+        table, scores = self.to_references(features, bags)  # [T, M], [B, M]
+        top = self.reference_columns[:, 0] + scores[:, self.reference_columns].argmax(2)  # [B, Q]
         return by_prototype, table.gather(1, bags.spread(top)).softmax(1)
 
     def forward(self, bags: Batch) -> Output:
@@ -188,9 +206,10 @@ class DKMIL(MILModel):
             doubled = bags.like(np.maximum(bags.sizes, 2))
             copies = np.where(bags.sizes == 1, 2, 1)[bags.host_owners]
             features = features.index_select(0, bags.tensor(np.repeat(np.arange(bags.total), copies)))
-        fused = F.leaky_relu(self.fuse(torch.cat([features, *self.knowledge_features(features, doubled)], 1)))
-        overview, _ = self.first_pool(fused, doubled)
-        summary, attention = self.second_pool(torch.cat([fused, doubled.spread(overview)], 1), doubled)
-        logits = as_logits(self.classifier(F.leaky_relu(self.dropout(self.hidden(summary)))))
-        rows = doubled.host_starts[bags.host_owners] + bags.host_positions
+        by_prototype, by_reference = self.knowledge_features(features, doubled)
+        fused = F.leaky_relu(self.fuse(torch.cat([features, by_prototype, by_reference], 1)))  # (7) [T, d]
+        overview, _ = self.first_pool(fused, doubled)  # [B, d]
+        summary, attention = self.second_pool(torch.cat([fused, doubled.spread(overview)], 1), doubled)  # (8) [B, 2d]
+        logits = as_logits(self.classifier(F.leaky_relu(self.dropout(self.hidden(summary)))))  # (9) [B, C]
+        rows = doubled.host_starts[bags.host_owners] + bags.host_positions  # without the doubles
         return Output(logits, attention.detach()[bags.tensor(rows)].where(bags.spread(bags.lengths > 1), 1.0))

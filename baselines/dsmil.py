@@ -23,6 +23,8 @@ class DSMIL(MILModel):
         "Li, Li and Eliceiri, Dual-stream Multiple Instance Learning Network for Whole Slide Image Classification "
         "with Self-supervised Contrastive Learning, CVPR 2021"
     )
+    revision = 1
+    groups = ("paper",)
     recipe = {"lr": 3e-3}
 
     def __init__(self, in_dim: int, num_classes: int) -> None:

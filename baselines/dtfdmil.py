@@ -34,6 +34,8 @@ class DTFDMIL(MILModel):
         "Zhang et al., DTFD-MIL: Double-Tier Feature Distillation Multiple Instance Learning for Histopathology "
         "Whole Slide Image Classification, CVPR 2022"
     )
+    revision = 1
+    groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 3e-4}
     paper_options = {"consecutive": True, "distil": False, "stop_gradient": False}

@@ -34,6 +34,8 @@ class FRMIL(MILModel):
         "Chikontwe et al., Feature Re-calibration based Multiple Instance Learning for Whole Slide Image "
         "Classification, MICCAI 2022"
     )
+    revision = 1
+    groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 3e-3}
     paper_options = {"bag_loss_only": True}

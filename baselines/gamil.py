@@ -18,6 +18,8 @@ from mil_bench.registry import register
 class GAMIL(MILModel):
     display_name = "GAMIL"
     citation = "Ilse, Tomczak and Welling, Attention-based Deep Multiple Instance Learning, ICML 2018"
+    revision = 1
+    groups = ("paper",)
     recipe = {"lr": 3e-4}
     paper_options = {"activation": "relu"}
 

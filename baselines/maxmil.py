@@ -2,14 +2,17 @@
 
 from torch import Tensor
 
-from baselines.meanmil import MeanMIL
 from mil_bench.layers.batch import Batch
 from mil_bench.registry import register
+
+from .meanmil import MeanMIL
 
 
 @register("maxmil")
 class MaxMIL(MeanMIL):
     display_name = "MaxMIL"
+    revision = 1
+    groups = ("paper",)
     recipe = {"lr": 3e-4}
 
     def pool(self, instance_logits: Tensor, bags: Batch) -> Tensor:

@@ -16,6 +16,8 @@ from mil_bench.registry import register
 class MeanMIL(MILModel):
     display_name = "MeanMIL"
     citation = "Classical pooling, as in the MIL_BASELINE framework"
+    revision = 1
+    groups = ("paper",)
 
     def __init__(self, in_dim: int, num_classes: int, width: int = 512, dropout: float = 0.1) -> None:
         super().__init__()

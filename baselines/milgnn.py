@@ -53,6 +53,8 @@ class Sage(nn.Module):
 class MILGNN(MILModel):
     display_name = "MIL-GNN"
     citation = "Tu, Huang, He and Zhou, Multiple Instance Learning with Graph Neural Networks, ICML 2019 workshop"
+    revision = 1
+    groups = ("paper",)
     graph = True
     max_instances = 4096
     recipe = {"batch_size": 16, "lr": 3e-3}

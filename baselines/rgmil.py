@@ -19,7 +19,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from baselines.parts.rgmil_search import BLOCKS, MAX_DEPTH, observe, search
 from mil_bench.layers.basic import Dropout, as_logits, logit_count, tanh
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import join
@@ -28,6 +27,8 @@ from mil_bench.layers.neighbors import distances
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold, require
 from mil_bench.registry import register
+
+from .parts.rgmil_search import BLOCKS, MAX_DEPTH, observe, search
 
 SEARCH_STEPS, SEARCH_STEPS_PER_EPOCH = 150, 5
 
@@ -70,7 +71,10 @@ class GraphAttention(nn.Module):
 class RGMIL(MILModel):
     display_name = "RGMIL"
     citation = "Zhao et al., Reinforced GNNs for Multiple Instance Learning, IEEE TNNLS 2024"
+    revision = 1
+    groups = ("paper",)
     graph = True
+    setup_follows_epochs = True
     max_instances = 4096
     recipe = {"lr": 3e-4}
 

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from baselines.parts.classical import choose, require_fitted
 from mil_bench.layers.batch import Batch
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
+
+from .parts.classical import choose, require_fitted
 
 SETTINGS = list(product(("sqrt", 0.2), (1, 3)))
 TREES, SEARCH_TREES = 500, 100
@@ -31,6 +32,8 @@ def statistics(bags: Batch) -> Tensor:
 class StatsForest(MILModel):
     display_name = "StatsForest"
     citation = "Breiman, Random Forests, Machine Learning 2001, on summary statistics of each bag"
+    revision = 1
+    groups = ("classical",)
     gradient_steps = False
     roots: Tensor
     branches: Tensor

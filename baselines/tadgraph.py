@@ -1,6 +1,17 @@
 """TAD-Graph: a stochastic gate on each node splits the graph into the part that decides the label and the rest.
 
-The instance score is the gate times the classifier's attention.
+For a bag X [n, d] with gates z [n], at width h. Comments in the code cite these numbers.
+
+    (1) H = ReLU(Linear(z ⊙ X)), with V and U two linear maps of it                [n, h]
+    (2) α_ij = softmax over i's neighbours j, and i itself, of aᵀ LeakyReLU(U_i + V_j + edge_ij)
+    (3) Encode(z)_i = ReLU(b + Σ_j α_ij z_i z_j V_j)                               [n, h]
+    (4) Classify = gated attention pooling, and a linear map                       [C]
+    (5) z = sigmoid(MLP(Encode(1))), with logistic noise inside it in training     [n]
+    (6) logits = Classify(Encode(z))
+    (7) information = the mean of KL(Bernoulli(z_i) ‖ Bernoulli(r)), for a prior r that falls from 1 to 0.5
+    (8) uniformity = KL(uniform ‖ softmax(Classify(Encode(1 − z))))
+
+The loss is cross-entropy plus (7) and (8), weighted. The instance score is the gate times the attention in (6).
 
 Departures: bags have no slide coordinates, so edges join each instance to its six nearest in feature space, and the
 angle bin of every edge is 0. The width is the model's built-in 128 (the official configuration's is `width=512`),
@@ -10,6 +21,7 @@ evaluation. Under `paper` the loss is that of GDF-MIL's training loop: cross-ent
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -44,22 +56,35 @@ def neighbor_graph(bag: Batch) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def instance_norm(values: Tensor, bags: Layout) -> Tensor:
+    """[T, h] with each channel standardised within each bag."""
     centred = values - bags.spread(bags.mean(values))
     return centred * bags.spread((bags.mean(centred.square()) + 1e-5).rsqrt())
 
 
 def prior(epoch: int) -> float:
+    """r in (7), in an epoch of the official hundred."""
     return max(0.5, 1 - 0.05 * (epoch // 5))
 
 
 def information_loss(gates: Tensor, rate: float, bags: Layout) -> Tensor:
+    """(7) For gates [T]."""
     rest = 1 - gates
     terms = gates * (gates / rate + 1e-8).log() + rest * (rest / (1 - rate + 1e-8) + 1e-8).log()
     return bags.mean(terms).mean()
 
 
 def uniformity_loss(logits: Tensor) -> Tensor:
+    """(8) For the logits [B, C] of the part that the gates leave out."""
     return -math.log(logits.shape[1]) - logits.log_softmax(1).mean()
+
+
+class Graph(NamedTuple):
+    """What the three passes share. Each node has 7 slots: itself and its six nearest."""
+
+    projected: Tensor  # [T, h] the features through the first layer's weight, before any gate
+    neighbors: Tensor  # [T, 7] packed rows
+    edges: Tensor  # [T, 7, h] edge_ij in (2)
+    spare: Tensor  # [T, 7] -inf at the slots that a small bag cannot fill, else 0
 
 
 class GatedEncoder(nn.Module):
@@ -76,21 +101,21 @@ class GatedEncoder(nn.Module):
         for layer in (self.source, self.target, self.edge, self.score):
             nn.init.xavier_uniform_(layer.weight)
 
-    def prepare(self, bags: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """What the passes share: the ungated projection, the neighbours, their edge terms and their score bias."""
-        neighbors, bins, bias = map(torch.cat, bags.remember(neighbor_graph))
-        edge_kinds = self.edge(torch.cat([self.length_table, self.angle_table[:1].expand(BINS, -1)], 1))
-        return bags.times(self.embed.weight), neighbors + bags.spread(bags.starts)[:, None], bins @ edge_kinds, bias
+    def prepare(self, bags: Batch) -> Graph:
+        neighbors, bins, spare = map(torch.cat, bags.remember(neighbor_graph))
+        edge_kinds = self.edge(torch.cat([self.length_table, self.angle_table[:1].expand(BINS, -1)], 1))  # [11, h]
+        rows = neighbors + bags.spread(bags.starts)[:, None]
+        return Graph(bags.project(self.embed.weight), rows, bins @ edge_kinds, spare)
 
-    def forward(self, prepared: tuple[Tensor, Tensor, Tensor, Tensor], gates: Tensor) -> Tensor:
-        projected, neighbors, edges, bias = prepared
+    def forward(self, graph: Graph, gates: Tensor) -> Tensor:
+        """Encode(z) for gates [T]: [T, h]."""
         assert self.embed.bias is not None
-        embedded = self.dropout(torch.addcmul(self.embed.bias, gates[:, None], projected).relu_())
-        sources = self.source(embedded)
-        pairs = (gather_rows(sources, neighbors) + edges).add_(self.target(embedded)[:, None])
-        attention = (F.leaky_relu_(pairs, 0.2) @ self.score.weight[0] + bias).softmax(1)
-        weights = attention * gates[:, None] * gather_rows(gates, neighbors)
-        return (neighbor_sum(sources, neighbors, weights) + self.bias).relu_()
+        embedded = self.dropout(torch.addcmul(self.embed.bias, gates[:, None], graph.projected).relu_())  # (1) [T, h]
+        sources = self.source(embedded)  # V
+        pairs = (gather_rows(sources, graph.neighbors) + graph.edges).add_(self.target(embedded)[:, None])  # [T, 7, h]
+        attention = (F.leaky_relu_(pairs, 0.2) @ self.score.weight[0] + graph.spare).softmax(1)  # (2) [T, 7]
+        weights = attention * gates[:, None] * gather_rows(gates, graph.neighbors)
+        return (neighbor_sum(sources, graph.neighbors, weights) + self.bias).relu_()  # (3) [T, h]
 
 
 @register("tadgraph")
@@ -100,6 +125,8 @@ class TADGraph(MILModel):
         "Wang et al., TAD-Graph: Enhancing Whole Slide Image Analysis via Task-Aware Subgraph Disentanglement, "
         "IEEE TMI 2025"
     )
+    revision = 1
+    groups = ("paper",)
     graph = True
     recipe = {"lr": 3e-4}
     paper_options = {"information_weight": 0.1, "uniformity_weight": 0.0}
@@ -121,23 +148,26 @@ class TADGraph(MILModel):
         self.dropout = Dropout(0.2)
 
     def gates(self, nodes: Tensor, bags: Layout) -> Tensor:
+        """(5) [T, h] -> [T]."""
         for layer in self.gate_layers:
             nodes = self.dropout(instance_norm(layer(nodes), bags).relu_())
         scores = self.gate_score(nodes).squeeze(1)
         return (scores + torch.rand_like(scores).logit(1e-7) if self.training else scores).sigmoid()
 
     def classify(self, nodes: Tensor, bags: Layout) -> tuple[Tensor, Tensor]:
+        """(4) [T, h] -> logits [B, C] and attention [T]."""
         attention = bags.softmax(self.scores(nodes).squeeze(1))
         return self.classifier(self.dropout(bags.pool(attention, nodes))), attention
 
     def forward(self, bags: Batch) -> Output:
-        prepared = self.encoder.prepare(bags)
-        gates = self.gates(self.encoder(prepared, prepared[0].new_ones(bags.total)), bags)
-        logits, attention = self.classify(self.encoder(prepared, gates), bags)
+        graph = self.encoder.prepare(bags)
+        ungated = self.encoder(graph, graph.projected.new_ones(bags.total))
+        gates = self.gates(ungated, bags)
+        logits, attention = self.classify(self.encoder(graph, gates), bags)  # (6)
         output = Output(logits, (gates * attention).detach())
         if bags.labels is not None:
             output.losses["information"] = self.information_weight * information_loss(gates, prior(bags.epoch), bags)
             if self.uniformity_weight:
-                rest, _ = self.classify(self.encoder(prepared, 1 - gates), bags)
+                rest, _ = self.classify(self.encoder(graph, 1 - gates), bags)
                 output.losses["uniformity"] = self.uniformity_weight * uniformity_loss(rest)
         return output

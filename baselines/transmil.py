@@ -28,6 +28,8 @@ class TransMIL(MILModel):
         "Shao et al., TransMIL: Transformer based Correlated Multiple Instance Learning for Whole Slide Image "
         "Classification, NeurIPS 2021"
     )
+    revision = 1
+    groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 3e-3}
 

@@ -37,6 +37,8 @@ class WiKG(MILModel):
         "Li et al., Dynamic Graph Representation with Knowledge-aware Attention for Histopathology Whole Slide Image "
         "Analysis, CVPR 2024"
     )
+    revision = 1
+    groups = ("paper",)
     graph = True
     recipe = {"lr": 3e-4}
     paper_options = {"dropout": 0.1}

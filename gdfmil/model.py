@@ -11,17 +11,19 @@ negative class, the more so with more clusters: `noise_at_evaluation=true` avoid
 
 import torch.nn.functional as F
 
-from gdfmil.abmm import BagMapping
-from gdfmil.dgsl import GraphLearning
-from gdfmil.dpff import Fusion, GatedBagPath, GraphPath, MultiHeadBagPath
 from mil_bench.layers.basic import Dropout, InputLinear
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, require
 from mil_bench.registry import register
 
+from .abmm import BagMapping
+from .dgsl import GraphLearning
+from .dpff import Fusion, GatedBagPath, GraphPath, MultiHeadBagPath
+
 WIDTH, OUT_WIDTH = 256, 128
 BAG_PATHS = {"gated": GatedBagPath, "multihead": MultiHeadBagPath, "off": None}
+SIZES = (10, 20, 50, 100, 200)  # of K_C and K_N in the paper's grid
 GRAPH_PATHS = ("clusters", "instances", "off")
 
 
@@ -32,7 +34,15 @@ class GDFMIL(MILModel):
         "Zhang, Zhou, Liu and Zhang, Rethinking Multi-Instance Learning Through Graph-Driven Fusion: A Dual-Path "
         "Approach to Adaptive Representation, AAAI 2026"
     )
+    revision = 1
+    groups = ("paper",)
+    focus = True
     graph = True
+    caveats = (
+        "Under fair it is evaluated without its Gumbel noise, which departs from the released code and can lower the "
+        "scores of settings with many clusters or no gated bag path. The option noise_at_evaluation=true keeps it.",
+    )
+    search_space = {"clusters": SIZES, "neighbors": SIZES}
     paper_options = {"noise_at_evaluation": True}
 
     def __init__(

@@ -1,7 +1,8 @@
 """The five other variants of the paper's ablation, as presets. Plain `gdfmil` is the one that it labels BFEP-A."""
 
-from gdfmil.model import GDFMIL
 from mil_bench.registry import register
+
+from .model import GDFMIL
 
 _VARIANTS = {
     "gdfmil-m": ("BFEP-M", {"bag_path": "multihead"}),
@@ -12,5 +13,12 @@ _VARIANTS = {
 }
 
 for _name, (_label, _options) in _VARIANTS.items():
-    _graph = _options.get("graph_path") != "off"
-    register(_name, options=_options, display_name=f"GDF-MIL {_label}", variant=True, graph=_graph)(GDFMIL)
+    register(
+        _name,
+        options=_options,
+        display_name=f"GDF-MIL {_label}",
+        variant_of="gdfmil",
+        groups=["gdfmil-grid"] if _name == "gdfmil-m" else [],  # the paper's grid spans both bag paths
+        caveats=() if "graph_path" in _options else GDFMIL.caveats,
+        graph=_options.get("graph_path") != "off",
+    )(GDFMIL)

@@ -13,18 +13,21 @@ _HOMES = {
     "BagSet": "layers.bagset",
     "Dataset": "data.dataset",
     "InputError": "errors",
-    "MILClassifier": "apply.estimator",
+    "InputLinear": "layers.basic",
+    "MILClassifier": "prediction.estimator",
     "MILModel": "model",
     "Output": "model",
     "Record": "store.record",
     "TrainingFold": "model",
-    "check_model": "apply.checks",
+    "check_model": "checking",
     "create_model": "registry",
     "list_models": "registry",
     "load_dataset": "data.loading",
     "load_results": "store.folder",
     "register": "registry",
+    "register_metric": "metrics",
     "run": "runner.run",
+    "scores": "report.exports",
 }
 __all__ = list(_HOMES)
 

@@ -5,30 +5,25 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mil_bench.layers.bagset import BagSet
-from mil_bench.layers.basic import as_logits
-from mil_bench.layers.batch import Batch
+from mil_bench.layers.batch import Batch, Objective
 
 
 @dataclass
 class Output:
     logits: Tensor  # [B, C]
     instance_scores: Tensor | None = None  # [T], in input order; higher means more evidence
-    # Scalars, each a mean over the batch and already weighted. They are added to the cross-entropy of the logits,
+    # Scalars, each a mean over the batch and already weighted. They are added to the task's loss on the logits,
     # except that one named "bag" takes its place.
     losses: dict[str, Tensor] = field(default_factory=dict)
 
-    def loss(self, labels: Tensor | None) -> Tensor:
+    def loss(self, labels: Tensor | None, objective: Objective = F.cross_entropy) -> Tensor:
         assert labels is not None
-        first, *others = self.losses.values() if "bag" in self.losses else self._with_bag_loss(labels)
+        first, *others = [*([] if "bag" in self.losses else [objective(self.logits, labels)]), *self.losses.values()]
         return sum(others, first)
-
-    def _with_bag_loss(self, labels: Tensor) -> list[Tensor]:
-        return [F.cross_entropy(self.logits, labels), *self.losses.values()]
 
 
 @dataclass(frozen=True)
@@ -46,14 +41,17 @@ class TrainingFold:
 
 
 class MILModel(nn.Module):
-    """Built as `Model(in_dim, num_classes, **options)`. Only `forward` must be written."""
+    """Built as `Model(in_dim, num_classes, **options)`. Only `forward` must be written.
+
+    Beside the traits below, a class may set the fields of `mil_bench.registry.declarations.Declarations`.
+    """
 
     display_name: ClassVar[str] = ""
     citation: ClassVar[str] = ""
     graph: ClassVar[bool] = False
     order_dependent: ClassVar[bool] = False
     transductive: ClassVar[bool] = False  # sees the features of held-out bags, and a logit may depend on other bags
-    variant: ClassVar[bool] = False  # left out of the group `all`
+    variant: ClassVar[bool] = False  # left out of the group `all`, as is any model that declares `variant_of`
     gradient_steps: ClassVar[bool] = True  # if not, `fit` does all the learning
     max_instances: ClassVar[int | None] = None  # the largest bag, for a method that is quadratic by nature
     recipe: ClassVar[Mapping[str, Any]] = {}  # its own training settings under `fair`, such as {"lr": 3e-4}
@@ -89,7 +87,7 @@ class MILModel(nn.Module):
         """Leave one step's gradients on the parameters, and return its loss."""
         losses = []
         for batch, share in train.pieces(step, epoch):
-            loss = self(batch).loss(batch.labels)
+            loss = self(batch).loss(batch.labels, batch.objective)
             loss = loss if share == 1 else loss * share
             loss.backward()
             losses.append(loss.detach())
@@ -110,36 +108,6 @@ class MILModel(nn.Module):
             if name in state:
                 buffer.data = state[name].clone()
         self.load_state_dict(state)
-
-
-class PlainModel(MILModel):
-    """Runs a plain `nn.Module` that maps one n×d bag to logits, a bag at a time.
-
-    The module may return [C] or [1, C] logits, one logit for two classes, a tuple that starts with the logits, or a
-    dict that has "logits".
-    """
-
-    module_class: ClassVar[Callable[..., nn.Module]]
-
-    def __init__(self, in_dim: int, num_classes: int, **options: Any) -> None:
-        super().__init__()
-        self.module = type(self).module_class(in_dim, num_classes, **options)
-        self.num_classes = num_classes
-
-    def forward(self, bags: Batch) -> Output:
-        rows = []
-        for bag in bags.dense.split(bags.sizes.tolist()):
-            result = self.module(bag.clone())  # a copy, as the module may write to its input
-            if isinstance(result, Mapping):
-                result = result["logits"]
-            elif isinstance(result, tuple | list):
-                result = result[0]
-            rows.append(as_logits(result.reshape(-1)))
-            if len(rows[-1]) != self.num_classes or result.squeeze().ndim > 1:
-                raise ValueError(
-                    f"the module returned shape {tuple(result.shape)} for one bag, not {self.num_classes} logits"
-                )
-        return Output(torch.stack(rows))
 
 
 def require(condition: bool, message: str) -> None:

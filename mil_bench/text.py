@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
@@ -17,6 +18,24 @@ def digest(value: Any, length: int = 16) -> str:
 def plain_name(name: str) -> str:
     """A model's name without the case, hyphens and underscores that look-ups ignore."""
     return name.strip().lower().replace("-", "").replace("_", "")
+
+
+def spec_text(name: str, options: Mapping[str, Any]) -> str:
+    """A model with its options, as the command line takes it."""
+    values = {key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in options.items()}
+    return name + ":" * bool(values) + ",".join(f"{key}={value}" for key, value in sorted(values.items()))
+
+
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    """`a=[1,2],b=3` at its commas is two parts."""
+    parts, depth = [""], 0
+    for char in text:
+        depth += (char in "[({") - (char in "])}")
+        if char == separator and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += char
+    return parts
 
 
 def slug(name: str) -> str:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from mil_bench import registry
+from mil_bench.metrics import METRICS
 
 torch.set_num_threads(1)
 
@@ -23,3 +24,7 @@ def own_registry(monkeypatch):
     registry.list_models()
     monkeypatch.setattr(registry, "_entries", dict(registry._entries))
     monkeypatch.setattr(registry, "_plugins", {})
+    before = dict(METRICS)
+    yield
+    METRICS.clear()
+    METRICS.update(before)

@@ -1,8 +1,9 @@
 """The committed results still describe today's models, and the committed report still follows from them."""
 
+import lzma
+import shutil
 import subprocess
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import mil_bench
 from mil_bench.cli import main
+from mil_bench.store.folder import REFERENCE
 from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.specs import parse_spec
 
@@ -25,7 +27,9 @@ def records():
 
 
 def test_every_stored_cell_is_whole(records):
-    assert len(records) == len([*RESULTS.rglob("*.json"), *NOISE.rglob("*.json")]) > 0  # no file is damaged
+    packs = [*RESULTS.rglob("*.xz"), *NOISE.rglob("*.xz")]
+    assert len(records) == sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in packs) > 0  # none is damaged
+    assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 15e6 and RESULTS.resolve() == REFERENCE.resolve()
     assert not [record for record in records if record.error]
     folds = {}
     for record in records:
@@ -40,7 +44,7 @@ def test_stored_folds_are_those_of_todays_models_and_recipes(records):
     for record in {(record.protocol, record.key): record for record in records}.values():
         spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})
         assert record.model == spec.info
-        assert asdict(spec.recipe).items() <= record.settings.items(), record.model.spec
+        assert spec.recipe.stored().items() <= record.settings.items(), record.model.spec
 
 
 def test_the_report_follows_from_the_results(tmp_path):
@@ -50,9 +54,7 @@ def test_the_report_follows_from_the_results(tmp_path):
         paths = [path for path in folder.rglob("*") if path.suffix in (".md", ".tex", ".csv")]
         return {path.relative_to(folder): path.read_bytes() for path in paths}
 
-    assert (
-        main(["report", "--results", str(RESULTS), "--timings", f"{RESULTS}-timing", "--reports", str(tmp_path)]) == 0
-    )
+    assert main(["report", "--results", "reference", "--timings", f"{RESULTS}-timing", "--reports", str(tmp_path)]) == 0
     rebuilt, committed = texts(tmp_path), texts(REPORTS)
     assert rebuilt
     assert sorted(path for path in rebuilt | committed if rebuilt.get(path) != committed.get(path)) == []
@@ -64,11 +66,24 @@ def test_the_readme_shows_the_reports_summary():
     assert f"|---|\n{rows}\n" in (ROOT / "README.md").read_text()
 
 
-def test_each_default_rate_is_the_winner_of_the_stored_search(data_dir):
-    before = set((ROOT / "results/tuning").rglob("*.json"))
-    assert len(before) == 20 * 3 * 3 * 5
-    subprocess.run([sys.executable, "benchmarks/tune_rates.py"], cwd=ROOT, check=True, timeout=300)
-    assert set((ROOT / "results/tuning").rglob("*.json")) == before
+def test_true_ties_share_their_rank():
+    ranks = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv", index_col=0)["Rank, overall"].round(2)
+    assert ranks[["ABMIL", "MInD", "RGMIL†", "TransMIL"]].tolist() == [8.90, 9.85, 10.71, 14.71]
+
+
+def test_each_default_rate_is_the_winner_of_the_stored_search(data_dir, tmp_path):
+    copy = shutil.copytree(ROOT / "results/tuning", tmp_path / "tuning")
+    command = [sys.executable, ROOT / "benchmarks/tune_rates.py", "--results", copy]
+    assert subprocess.run(command, check=True, timeout=300, capture_output=True).stderr.count(b", 0 to train") == 3
+
+
+def test_a_run_points_to_the_study_and_then_takes_it(data_dir, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mil_bench.runner.run.run_locally", lambda *_: (outcome for outcome in ()))
+    assert mil_bench.run("musk1", "mind", reports=None) == []
+    assert "has 5 of those to train. Add --reuse reference" in capsys.readouterr().err
+    assert len(mil_bench.run("musk1", "mind", reports=None, reuse="reference")) == 5
+    assert "5 already stored and reused, 0 to train" in capsys.readouterr().err
 
 
 def test_a_stored_cell_comes_out_again(records, data_dir, tmp_path):

@@ -20,7 +20,7 @@ INNER_FOLDS = 5
 def squared_distances(bags: Batch, columns: Tensor) -> Tensor:
     """From the instances to the points that are the columns of [d, m]: [T, m]."""
     own = torch.linalg.vector_norm(bags.dense, dim=1, keepdim=True).square()
-    return bags.times(columns).mul_(-2).add_(own).add_(columns.square().sum(0)).clamp_min_(0)
+    return bags.project(columns).mul_(-2).add_(own).add_(columns.square().sum(0)).clamp_min_(0)
 
 
 def column_chunks(bags: Batch, count: int) -> list[slice]:

@@ -8,11 +8,19 @@ import sys
 from collections.abc import Sequence
 
 from mil_bench import __version__
-from mil_bench.cli import check, compare, download, listing, predict, report, train
+from mil_bench.cli import check, compare, download, listing, pack, predict, report, train
 from mil_bench.cli.arguments import Parser, program
 from mil_bench.errors import InputError, unknown
 
-COMMANDS = {"report": report, "list": listing, "check": check, "train": train, "predict": predict, "download": download}
+COMMANDS = {
+    "report": report,
+    "list": listing,
+    "check": check,
+    "train": train,
+    "predict": predict,
+    "download": download,
+    "pack": pack,
+}
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 

@@ -42,10 +42,25 @@ def split_commas(items: list[str]) -> list[str]:
 
 
 def add_plugin(parser: Any) -> None:
-    parser.add_argument("--plugin", nargs="+", action="extend", default=[], metavar="FILE.py", help="your own models")
+    parser.add_argument(
+        "--plugin", nargs="+", action="extend", default=[], metavar="FILE.py", help="your own models and metrics"
+    )
+
+
+def add_report_choices(parser: Any) -> None:
+    parser.add_argument(
+        "--metrics",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="which to show, the main one first; see `list metrics`",
+    )
+    parser.add_argument("--versus", metavar="MODEL", help="the model that tests compare with")
 
 
 def load_plugins(args: argparse.Namespace) -> list[str]:
+    if not args.plugin:
+        return []
     from mil_bench.registry import load_plugin
 
     return [name for file in args.plugin for name in load_plugin(file)]

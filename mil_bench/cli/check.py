@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from mil_bench.apply.checks import check_spec
+    from mil_bench.checking import check_spec
     from mil_bench.training.protocols import FAIR
     from mil_bench.training.specs import parse_specs
 

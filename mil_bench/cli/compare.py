@@ -11,14 +11,14 @@ from typing import Any
 
 from mil_bench.cli import arguments
 
-TOUR_FOLDS = 3  # half the work of five, and every model still trains by its full recipe
+QUICK_RUN_FOLDS = 3  # half the work of five, and every model still trains by its full recipe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     many: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add = parser.add_argument
     add("--datasets", **many, metavar="NAME", help="names, groups such as news, or files (default: digits)")
-    add("--models", **many, metavar="NAME", help="names, groups, or gdfmil:clusters=50,neighbors=20 (default: all)")
+    add("--models", **many, metavar="NAME", help="names, groups, or NAME:lr=3e-4/1e-3,epochs=50 (default: all)")
     arguments.add_plugin(parser)
 
     group = parser.add_argument_group("evaluation")
@@ -36,7 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_device(group)
     group.add_argument("--jobs", type=int, metavar="N", help="workers (default: one a core, or four a GPU)")
     group.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster")
-    group.add_argument("--reuse", **many, metavar="DIR", help="take matching folds from these results")
+    group.add_argument(
+        "--reuse", **many, metavar="DIR", help="take matching folds from these results, or from `reference`"
+    )
+    group.add_argument("--rerun", **many, metavar="MODEL", help="train it again although its folds are stored")
+    arguments.add_report_choices(group)
     group.add_argument("--results", default="results/local", metavar="DIR", help="default: results/local")
     group.add_argument("--reports", default="reports/local", metavar="DIR", help="default: reports/local")
     arguments.add_reading(parser)
@@ -44,16 +48,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from mil_bench.report import terminal_table
+    from mil_bench.report.published import PROPOSED
     from mil_bench.runner.run import run
 
     lists = {
         "datasets": arguments.split_commas(args.datasets or ["digits"]),
         "models": arguments.split_commas(args.models or ["all"]),
+        "rerun": arguments.split_commas(args.rerun or []),
     }
     if not (args.datasets or args.models or args.folds or args.splits):
-        args.folds = TOUR_FOLDS
+        args.folds = QUICK_RUN_FOLDS
     records = run(**{**vars(args), **lists, "protocol": args.protocol.lower()})
-    print(terminal_table(records))
+    print(terminal_table(records, args.metrics, args.versus))
     failures = Counter((record.model.spec, record.error) for record in records if record.error)
     for (model, reason), count in failures.items():
         print(f"{model} failed in {count} of its folds: {reason}", file=sys.stderr)
@@ -61,5 +67,5 @@ def execute(args: argparse.Namespace) -> int:
         print(f"Tracebacks are in {args.results}/run.log. The same command tries those folds again.", file=sys.stderr)
     elif not args.datasets:
         print(f"\nNext, the paper's 13 Newsgroups sets (hours):  {arguments.program()} --datasets news --models all")
-        print(f"Or one of them (minutes):  {arguments.program()} --datasets news.aa --models gdfmil abmil")
+        print(f"Or one of them (minutes):  {arguments.program()} --datasets news.aa --models {PROPOSED} classical")
     return 1 if failures else 0

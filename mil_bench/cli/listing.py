@@ -1,4 +1,4 @@
-"""List the models or the datasets, with their groups."""
+"""List the models, the datasets or the metrics."""
 
 import argparse
 
@@ -6,7 +6,7 @@ from mil_bench.cli import arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", choices=["models", "datasets"])
+    parser.add_argument("what", choices=["models", "datasets", "metrics"])
     arguments.add_plugin(parser)
     arguments.add_data_dir(parser)
 
@@ -21,7 +21,7 @@ def _models(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, lis
         traits = [trait for trait in ("graph", "order_dependent", "transductive", "variant") if getattr(model, trait)]
         options = " ".join(f"{name}={value}" for name, value in entry.defaults.items())
         rows.append([entry.name, model.display_name, " ".join(traits) or "-", options or "-"])
-    return rows, registry.groups()
+    return rows, {name: registry.list_models(name) for name in registry.groups()}
 
 
 def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
@@ -49,10 +49,21 @@ def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, l
     return rows, groups()
 
 
+def _metrics(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
+    from mil_bench.metrics import METRICS
+
+    arguments.load_plugins(args)
+    rows: list[list[object]] = [["name", "metric", "task", "better"]]
+    return rows + [
+        [m.name, m.heading, m.task, "lower" if m.lower_is_better else "higher"] for m in METRICS.values()
+    ], {}
+
+
 def execute(args: argparse.Namespace) -> int:
     from tabulate import tabulate
 
-    rows, groups = (_models if args.what == "models" else _datasets)(args)
+    rows, groups = {"models": _models, "datasets": _datasets, "metrics": _metrics}[args.what](args)
     print(tabulate(rows[1:], [str(title) for title in rows[0]], maxcolwidths=44))
-    print("\nGroups:", ", ".join(f"{name} ({len(members)})" for name, members in groups.items()))
+    if groups:
+        print("\nGroups:", ", ".join(f"{name} ({len(members)})" for name, members in groups.items()))
     return 0

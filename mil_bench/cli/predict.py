@@ -20,10 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from mil_bench.apply.outputs import check_output, describe_scores, write_instance_scores, write_predictions
-    from mil_bench.apply.saving import load_model
     from mil_bench.data.loading import load_dataset
     from mil_bench.files import check_writable
+    from mil_bench.prediction.outputs import check_output, describe_scores, write_instance_scores, write_predictions
+    from mil_bench.prediction.saving import load_model
     from mil_bench.training.devices import find_devices
 
     if args.max_instances is not None and args.max_instances < 1:

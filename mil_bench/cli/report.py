@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from mil_bench.cli import arguments
 from mil_bench.errors import InputError
 
 
@@ -13,13 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="DIR",
-        help="folders of stored results (default: results/local)",
+        help="folders of stored results, or `reference` (default: results/local)",
     )
     add("--reports", default="reports/local", metavar="DIR", help="where the report goes (default: %(default)s)")
     add("--datasets", nargs="+", metavar="NAME", help="names or groups (default: all that are stored)")
     add("--models", nargs="+", metavar="NAME", help="names, with any options, or groups (default: all that are stored)")
-    add("--metrics", nargs="+", default=["acc", "f1", "auc"], metavar="NAME", help="of acc, f1 and auc (default: all)")
-    add("--versus", metavar="MODEL", help="the model that tests compare with (default: GDF-MIL, else the best ranked)")
+    arguments.add_report_choices(parser)
+    arguments.add_plugin(parser)
     add("--protocol", choices=["fair", "paper"], help="only this protocol (default: a report for each)")
     add("--timings", metavar="DIR", help="take time costs from these results, such as a short run on an idle machine")
 
@@ -29,6 +30,7 @@ def execute(args: argparse.Namespace) -> int:
     from mil_bench.report.selection import select
     from mil_bench.store.folder import load_results
 
+    arguments.load_plugins(args)
     folders = args.results or ["results/local"]
     records = [record for record in load_results(folders) if args.protocol in (None, record.protocol)]
     if not records:
@@ -39,15 +41,14 @@ def execute(args: argparse.Namespace) -> int:
             f"There are no results{under} in {', '.join(folders)}. "
             f"Make some with: python bench.py --datasets digits --models all{flag}"
         )
-    records = select(records, args.datasets, args.models)
+    records = select(records, *(arguments.split_commas(names or []) for names in (args.datasets, args.models)))
     if not records:
         raise InputError("None of these models has results on these datasets.")
     timings = load_results(args.timings) if args.timings else None
     if timings == []:
         raise InputError(f"There are no results in {args.timings} to take timings from.")
-    metrics = [name for given in args.metrics for name in given.lower().split(",") if name]
-    pages = write_report(records, Path(args.reports), metrics=metrics, versus=args.versus, timings=timings)
-    print(terminal_table(records, metrics[0]), end="\n\n")
+    pages = write_report(records, Path(args.reports), metrics=args.metrics, versus=args.versus, timings=timings)
+    print(terminal_table(records, args.metrics, args.versus), end="\n\n")
     for page in pages:
         print(f"Report: {page}")
     return 0

@@ -21,12 +21,12 @@ def execute(args: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import Progress
 
-    from mil_bench.apply.fitted import fit_model
-    from mil_bench.apply.saving import check_destination, save_model
     from mil_bench.data.loading import load_dataset
-    from mil_bench.runner.settings import RunSettings
+    from mil_bench.prediction.fitted import fit_model
+    from mil_bench.prediction.saving import check_destination, save_model
     from mil_bench.training.devices import find_devices
     from mil_bench.training.protocols import FAIR
+    from mil_bench.training.settings import RunSettings
     from mil_bench.training.specs import parse_specs
 
     settings = RunSettings(

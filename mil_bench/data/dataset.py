@@ -83,9 +83,15 @@ class Dataset:
     feature_names: tuple[str, ...] | None = None  # where a table's header gives them
     domain: str = "own"
     notes: tuple[str, ...] = ()  # what the reader decided, printed before training
+    task: str = "classification"
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def group_numbers(self) -> np.ndarray:
+        """Each bag's group. Without groups, each bag is its own."""
+        return np.unique(self.groups, return_inverse=True)[1] if self.groups else np.arange(len(self))
 
     @cached_property
     def fingerprint(self) -> str:

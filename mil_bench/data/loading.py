@@ -13,6 +13,7 @@ from mil_bench.data.digits import load_digit_bags
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers import read_file
 from mil_bench.errors import InputError, unknown
+from mil_bench.values import plain
 
 Source = str | os.PathLike[str]
 
@@ -22,6 +23,8 @@ def expand_datasets(sources: Iterable[Source]) -> list[str | Path]:
     found: list[str | Path] = []
     known = ["digits", *groups(), *catalogue()]
     for source in sources:
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(f"A dataset is a name, a path or a mil_bench.Dataset, not a {type(source).__name__}.")
         name, path = str(source).lower(), Path(source).expanduser()
         if isinstance(source, str) and name in known:
             found += groups().get(name, [name])
@@ -38,7 +41,8 @@ def reading_options(options: dict[str, Any]) -> ReadOptions:
     known = [field.name for field in fields(ReadOptions)]
     for name in options.keys() - known:
         raise unknown("option", name, known)
-    return ReadOptions(**options)
+    listed = {name: ",".join(map(str, value)) for name, value in plain(options).items() if isinstance(value, list)}
+    return ReadOptions(**{**plain(options), **listed})
 
 
 def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bool = True, **options: Any) -> Dataset:

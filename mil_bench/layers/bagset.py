@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from mil_bench.layers.batch import Bag, Batch
+from mil_bench.layers.batch import Bag, Batch, Objective
 from mil_bench.layers.layout import Layout, join
 
 BATCH_INSTANCES = 16_384  # the most that a batch holds when padded, unless one bag is larger
@@ -26,6 +27,7 @@ class BagSet:
     dtype: torch.dtype
     labels: np.ndarray | None = None  # only training bags have them
     batch_instances: int = BATCH_INSTANCES
+    objective: Objective = F.cross_entropy
     _kept: dict[int, Batch] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -87,8 +89,8 @@ class BagSet:
         """One training step as labelled batches that fit in memory, each with its share of the step's bags."""
         for indices in self._cut(step, 4 * _BATCH_BAGS):
             bags = [self.bags[index] for index in indices]
-            batch = Batch(bags, self.width, self.device, self.dtype, self.classes[indices], epoch)
-            batch.turns = (indices[:, None] == step.ravel()).argmax(1)
+            batch = Batch(bags, self.width, self.device, self.dtype, self.classes[indices], epoch, self.objective)
+            batch.step_positions = (indices[:, None] == step.ravel()).argmax(1)
             yield batch, len(indices) / step.size
 
     @cached_property

@@ -26,7 +26,7 @@ class InputLinear(nn.Module):
     def forward(self, bags: Batch | Tensor) -> Tensor:
         if isinstance(bags, Tensor):
             return linear(bags, self.weight.T, self.bias)
-        return bags.times(self.weight, self.bias)
+        return bags.project(self.weight, self.bias)
 
 
 class Dropout(nn.Module):

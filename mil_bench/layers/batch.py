@@ -13,6 +13,8 @@ from torch import Tensor
 from mil_bench.layers.layout import Layout, join
 from mil_bench.layers.products import linear
 
+Objective = Callable[[Tensor, Tensor], Tensor]  # outputs [B, C] and their bags' labels -> the mean loss
+
 
 @dataclass(frozen=True)
 class SparseRows:
@@ -29,17 +31,20 @@ class SparseRows:
 
 
 @dataclass
-class Allowance:
+class CacheBudget:
     """The memory that the bags of one fold may still spend on remembered graphs."""
 
     bytes_left: int = 2**30
+
+
+Allowance = CacheBudget  # its former name
 
 
 @dataclass(eq=False)
 class Bag:
     size: int
     source: Tensor | SparseRows | Callable[[], Tensor]  # a callable reads the bag from disk when it is needed
-    allowance: Allowance = field(default_factory=Allowance)
+    cache_budget: CacheBudget = field(default_factory=CacheBudget)
     memo: dict[Hashable, tuple[Tensor, ...]] = field(default_factory=dict)
 
 
@@ -54,11 +59,12 @@ class Batch(Layout):
         dtype: torch.dtype,
         labels: np.ndarray | None = None,
         epoch: int = 0,
+        objective: Objective = F.cross_entropy,
     ) -> None:
         super().__init__([bag.size for bag in bags], device, dtype)
-        self.bags, self.width, self.epoch = bags, width, epoch
+        self.bags, self.width, self.epoch, self.objective = bags, width, epoch, objective
         self.host_labels = labels
-        self.turns = np.arange(len(bags))  # each bag's place in its step, before the step was sorted by size
+        self.step_positions = np.arange(len(bags))  # each bag's place in its step, before the step was sorted by size
         self.labels = None if labels is None else self.tensor(labels)
         self.is_sparse = isinstance(bags[0].source, SparseRows)
 
@@ -71,6 +77,16 @@ class Batch(Layout):
         packed = [Bag(len(bag), SparseRows.of(bag) if sparse else bag) for bag in tensors]
         classes = None if labels is None else np.array(labels, dtype=np.int64)
         return cls(packed, tensors[0].shape[1], tensors[0].device, tensors[0].dtype, classes, epoch)
+
+    @property
+    def turns(self) -> np.ndarray:
+        """The former name of `step_positions`."""
+        return self.step_positions
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """The task's loss for outputs [B, C]: cross-entropy, with the run's class weights, for classification."""
+        assert self.labels is not None
+        return self.objective(logits, self.labels)
 
     @cached_property
     def _entries(self) -> SparseRows:
@@ -91,14 +107,14 @@ class Batch(Layout):
 
     @cached_property
     def dense(self) -> Tensor:
-        """[T, d] the features. Do not write to it. On sparse data, `times` and `pool_features` are far cheaper."""
+        """[T, d] the features. Do not write to it. On sparse data, `project` and `pool_features` are far cheaper."""
         if self.is_sparse:
             dense = torch.zeros(self.total, self.width, device=self.device, dtype=self.dtype)
             return dense.index_put_((self._entry_rows, self._entries.columns), self._entries.values)
         sources: list[Any] = [bag.source for bag in self.bags]
         return join([source() if callable(source) else source for source in sources])
 
-    def times(self, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    def project(self, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
         """The features times a [d, h] matrix, plus a bias: [T, h]."""
         if not self.is_sparse:
             return linear(self.dense, matrix.T, bias)
@@ -107,6 +123,8 @@ class Batch(Layout):
             entries.columns, matrix, self._entry_starts, mode="sum", per_sample_weights=entries.values
         )
         return product if bias is None else product.add_(bias)
+
+    times = project  # its former name
 
     def pool_features(self, weights: Tensor) -> Tensor:
         """Sums of the raw features under weights [T, K]: [B, K, d]."""
@@ -129,8 +147,8 @@ class Batch(Layout):
                 with torch.no_grad():
                     result = build(Batch([bag], self.width, self.device, self.dtype))
                 cost = sum(part.nbytes for part in result)
-                if cost <= bag.allowance.bytes_left:
-                    bag.allowance.bytes_left -= cost
+                if cost <= bag.cache_budget.bytes_left:
+                    bag.cache_budget.bytes_left -= cost
                     bag.memo[build] = result
             built.append(result)
         return list(zip(*built, strict=True))

@@ -63,4 +63,4 @@ class Narrowing(nn.Module):
             return bags.dense
         if not self.basis.numel():
             raise RuntimeError(f"With more than {WIDE_ABOVE} features this model must be fitted before it is called.")
-        return bags.times(self.basis)
+        return bags.project(self.basis)

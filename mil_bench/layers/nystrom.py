@@ -1,10 +1,19 @@
 """Nyström self-attention (Xiong et al., AAAI 2021) with 8 heads and 256 landmarks, computed exactly but cheaply.
 
-The method fills each sequence with zero rows up to a multiple of 256, does not mask them, and inverts the landmark
-attention A by six steps of Z <- Z(13 − AZ(15 − AZ(7 − AZ)))/4 from Z = Aᵀ/c. Two identities save most of the work.
+For each head of a sequence of n tokens. Comments in the code cite these numbers.
 
-- Below 256 tokens every token is a landmark. The filler rows are all alike, so a few weighted rows can stand for
-  them, and the matrices shrink from 256 to about the length of the sequence.
+    (1) Put zero rows, the filler, before the tokens, up to a multiple of 256. They are not masked.
+    (2) Q, K, V = linear maps of the rows, with Q scaled by 1/8                   [n, 64]
+    (3) Landmarks Q', K' = the means of 256 equal runs of the rows of Q, K        [256, 64]
+    (4) F = softmax(Q K'ᵀ), A = softmax(Q' K'ᵀ), G = softmax(Q' Kᵀ)               [n, 256], [256, 256], [256, n]
+    (5) Z ≈ A⁻¹: from Z = Aᵀ/c, where c is the largest column sum of A in any head,
+        six steps of Z <- Z(13 − AZ(15 − AZ(7 − AZ)))/4
+    (6) Output = F Z G V + a convolution of V along the tokens; the heads are then joined and mapped.
+
+Two identities save most of the work.
+
+- Below 256 tokens every token is a landmark, so F = A = G. The filler rows are all alike, so a few weighted rows can
+  stand for them, and the matrices shrink from 256 to about the length of the sequence.
 - In terms of the residual E = I − AZ, a step is E <- E²(3E + E²)/4, two products in place of four, and it multiplies
   Z by I + E + E² + E³/4.
 """
@@ -27,6 +36,7 @@ _SLACK = 900  # the cost is cubic in the padded length, so groups are kept tight
 
 
 def _first_residual(attention: Tensor, norm: Tensor) -> Tensor:
+    """E = I − A Aᵀ/c, at the start of (5)."""
     identity = torch.eye(attention.shape[-1], device=attention.device, dtype=attention.dtype)
     return torch.baddbmm(identity, attention / norm, attention.mT, alpha=-1)
 
@@ -64,31 +74,33 @@ def _merged_length(layout: Layout) -> int:
 
 
 def _short_mixing(queries: Tensor, keys: Tensor, layout: Layout) -> Tensor:
-    """A Z A for sequences under 256 tokens: [B·8, R, R], with the merged filler after the real rows."""
+    """F Z G = A Z A for sequences under 256 tokens: [B·8, R, R], with the merged filler after the real rows."""
     length, sizes = queries.shape[1], layout.sizes[:, None]
+    # [B, R] how many rows each stands for: 1 for a token, and an equal share of the filler for the others
     weights = np.where(np.arange(length) < sizes, 1.0, (LANDMARKS - sizes) / (length - sizes))
     log_weights = layout.tensor(np.log(weights).repeat(HEADS, 0))[:, None]
+    # [B, 1, R, R] √(w_i / w_j), under which the merged matrices multiply as the full ones do
     balance = layout.tensor(np.sqrt(weights[:, :, None] / weights[:, None, :]))[:, None]
-    scores = torch.baddbmm(log_weights, queries, keys.mT, alpha=_SCALE)
-    attention = scores.softmax(2).unflatten(0, (-1, HEADS)) * balance
-    norm = (attention * balance).sum(2).amax((1, 2), keepdim=True).expand(-1, HEADS, 1).reshape(-1, 1, 1)
+    scores = torch.baddbmm(log_weights, queries, keys.mT, alpha=_SCALE)  # [B·8, R, R]
+    attention = scores.softmax(2).unflatten(0, (-1, HEADS)) * balance  # (4) A
+    norm = (attention * balance).sum(2).amax((1, 2), keepdim=True).expand(-1, HEADS, 1).reshape(-1, 1, 1)  # c
     attention = attention.flatten(0, 1)
     residual = _first_residual(attention, norm)
-    for _ in range(STEPS):
+    for _ in range(STEPS):  # (5)
         residual = _NextResidual.apply(residual)
-    return torch.baddbmm(attention, residual, attention, alpha=-1)
+    return torch.baddbmm(attention, residual, attention, alpha=-1)  # A Z A = (I − E) A
 
 
 def _long_factors(queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For one sequence [8, T, 64] of 256 tokens or more: the scaled key landmarks, A, and G at the real columns."""
     filler = -queries.shape[1] % LANDMARKS
-    queries, keys = F.pad(queries, (0, 0, filler, 0)), F.pad(keys, (0, 0, filler, 0)) * _SCALE
-    query_marks, key_marks = (rows.unflatten(1, (LANDMARKS, -1)).mean(2) for rows in (queries, keys))
+    queries, keys = F.pad(queries, (0, 0, filler, 0)), F.pad(keys, (0, 0, filler, 0)) * _SCALE  # (1)
+    query_marks, key_marks = (rows.unflatten(1, (LANDMARKS, -1)).mean(2) for rows in (queries, keys))  # (3)
     return key_marks, (query_marks @ key_marks.mT).softmax(2), (query_marks @ keys.mT).softmax(2)[:, :, filler:]
 
 
 def _series(attention: Tensor, operand: Tensor) -> Tensor:
-    """S times `operand`, where S is the symmetric matrix with Z = AᵀS after the six steps."""
+    """(5) S times `operand`, where S is the symmetric matrix with Z = AᵀS after the six steps."""
     norm = attention.sum(1).amax()
     residual = _first_residual(attention, norm)
     for step in range(STEPS):
@@ -125,7 +137,7 @@ class NystromAttention(nn.Module):
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         """[T, 512] -> [T, 512]."""
-        return self.attend(self.project(tokens), layout)
+        return self.attend(self.project(tokens), layout)  # (2)
 
     def attend(self, projected: Tensor, layout: Layout) -> Tensor:
         """`forward` from the output of `project`."""
@@ -136,12 +148,12 @@ class NystromAttention(nn.Module):
                 length = _merged_length(group)
                 queries, keys, values = _heads(part, group, length)
                 mixing = _short_mixing(queries, keys, group).unflatten(0, (-1, HEADS)) + band[:, :length, :length]
-                mixed = mixing @ values.unflatten(0, (-1, HEADS))
+                mixed = mixing @ values.unflatten(0, (-1, HEADS))  # (6) [B, 8, R, 64]
             else:
                 queries, keys, values = _heads(part, group, group.total)
-                key_marks, attention, reading = _long_factors(queries, keys)
-                summary = attention.mT @ _series(attention, reading @ values)
-                mixed = (queries @ key_marks.mT).softmax(2) @ summary + self.convolution(values[None])
+                key_marks, attention, reading = _long_factors(queries, keys)  # K', A, G
+                summary = attention.mT @ _series(attention, reading @ values)  # Z G V [8, 256, 64]
+                mixed = (queries @ key_marks.mT).softmax(2) @ summary + self.convolution(values[None])  # (6)
             results.append(group.unpad(mixed.transpose(1, 2)).flatten(1))
         return self.output(join(results))
 
@@ -158,10 +170,10 @@ class NystromAttention(nn.Module):
                 key_marks, attention, reading = _long_factors(queries, keys)
                 row = _series(attention, attention @ (key_marks @ queries[:, :1].mT).softmax(1)).mT @ reading
             rows.append(group.unpad(row.reshape(group.count, HEADS, -1).mT))
-        weights = join(rows)
+        weights = join(rows)  # [T, 8] the first row of F Z G
         reach = KERNEL // 2 + 1  # the first token's window; one zero tap serves all the tokens beyond it
         taps = F.pad(self.convolution.weight.flatten(1)[:, -reach:], (0, 1)).T
         taps = taps.index_select(0, layout.tensor(np.minimum(layout.host_positions, reach)))
-        pooled = layout.pool(weights + taps, tokens)
+        pooled = layout.pool(weights + taps, tokens)  # [B, 8, 512]; V is linear in the tokens, so pool first
         mixed = map_by_head(pooled, for_values)
         return self.output(mixed.flatten(1)), weights.detach().mean(1)

@@ -16,14 +16,15 @@ def write_report(
     records: Sequence[Record],
     folder: Path,
     *,
-    metrics: Sequence[str] = ("acc", "f1", "auc"),
+    metrics: str | Sequence[str] | None = None,
     versus: str | None = None,
     timings: Sequence[Record] | None = None,
 ) -> list[Path]:
     """Write `folder/<protocol>/` for each protocol in the records, and return the paths of the pages.
 
-    Figures and findings use the first of `metrics`. Tests compare with `versus`: by default GDF-MIL, or else the
-    best-ranked model. `timings` take the place of the records in the section on time cost, and nowhere else.
+    Figures and findings use the first of `metrics`. Tests compare with `versus`: by default a model that declares
+    `focus`, or else the best-ranked one.
+    `timings` take the place of the records in the section on time cost, and nowhere else.
     """
     from mil_bench.report.build import build  # loads matplotlib and scipy
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mil_bench.report.cells import check_metrics
 from mil_bench.report.collect import by_protocol
-from mil_bench.report.context import Context, versus_spec
+from mil_bench.report.context import Context
 from mil_bench.report.exports import exports
 from mil_bench.report.output import publish
 from mil_bench.report.render.page import render
 from mil_bench.report.sections import comparison, cost, missing, significance, summary, training, variants, versus_paper
+from mil_bench.report.selection import shown_metrics, stored_models, versus_spec
 from mil_bench.store.record import Record
 from mil_bench.text import slug
 
@@ -17,15 +17,14 @@ from mil_bench.text import slug
 def build(
     records: Sequence[Record],
     folder: Path,
-    metrics: Sequence[str],
+    metrics: str | Sequence[str] | None,
     versus: str | None,
     timings: Sequence[Record] | None,
 ) -> list[Path]:
-    check_metrics(metrics)
-    spec = versus_spec(versus, records)
+    spec = versus_spec(versus, stored_models(records))
     pages = []
     for protocol, found in by_protocol(records).items():
-        context = Context.of(found, list(dict.fromkeys(metrics)), spec)
+        context = Context.of(found, shown_metrics(metrics, found), spec)
         tests = [significance.Tests.of(context, ranking) for ranking in context.rankings]
         sections = [
             summary.section(context, [sentence for each in tests[:1] for sentence in each.findings()]),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from mil_bench.metrics import METRICS
 from mil_bench.report.cells import Comparison
 from mil_bench.report.collect import assignments, grouped
 
@@ -30,6 +31,8 @@ def setting(comparison: Comparison, metric: str | None = None) -> str:
     selects = sorted({str(record.settings["select"]) for cell in cells for record in cell.records[:1]})
     epoch = " or, as labelled, ".join(_EPOCH[select] for select in selects)
     sentences = [f"Protocol {comparison.protocol}, {folds}; {epoch}.", *departures(comparison)]
+    if metric in METRICS and METRICS[metric].lower_is_better:
+        sentences.append("Lower is better.")
     if metric == "auc":
         source = (
             "predicted labels, so it equals balanced accuracy" if comparison.protocol == "paper" else "probabilities"
@@ -49,6 +52,15 @@ def departures(comparison: Comparison) -> list[str]:
     if any("max_instances" in row.overrides for row in comparison.rows):
         sentences.append("Where max_instances is set, bags were subsampled to that many instances.")
     return sentences
+
+
+def caveats(comparison: Comparison) -> list[str]:
+    """What the models declare, each sentence once."""
+    pairs = [(text, row.model.display_name) for row in comparison.rows for text in row.model.caveats]
+    return [
+        f"{listed(dict.fromkeys(name for _, name in found), 3)}: {text}"
+        for text, found in grouped(pairs, lambda pair: pair[0]).items()
+    ]
 
 
 def marks(comparison: Comparison) -> str:

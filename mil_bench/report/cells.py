@@ -1,24 +1,12 @@
 """The rows, columns and cells that every table is made of."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mil_bench.errors import InputError, unknown
 from mil_bench.store.record import ModelInfo, Record
-
-METRICS = {"acc": "Accuracy", "f1": "Macro F1", "auc": "AUC"}
-
-
-def check_metrics(metrics: Sequence[str]) -> None:
-    if not metrics:
-        raise InputError(f"Name at least one metric: {', '.join(METRICS)}.")
-    for metric in metrics:
-        if metric not in METRICS:
-            raise unknown("metric", metric, METRICS, f"The metrics are {', '.join(METRICS)}.")
 
 
 @dataclass(frozen=True)
@@ -80,7 +68,7 @@ class Cell:
 
     def scores(self, metric: str) -> np.ndarray:
         """The score in each fold where it is defined. Empty unless the cell is whole."""
-        values = [record.scores.get(metric) for record in self.finished] if self.whole else []
+        values = [record.score(metric) for record in self.finished] if self.whole else []
         return np.array([value for value in values if value is not None], dtype=float)
 
     def first(self, repeats: int) -> "Cell":
@@ -101,6 +89,7 @@ class Comparison:
     columns: list[Column]
     cells: dict[tuple[Row, Column], Cell]
     notes: tuple[str, ...] = ()
+    task: str = "classification"
 
     def among(self, rows: list[Row], columns: list[Column] | None = None) -> "Comparison":
         """These rows alone. In each column, every cell is cut to the repeats that all of them were asked to run."""

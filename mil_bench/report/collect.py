@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.store.record import Record
 
-PROPOSED = "gdfmil"
 DOMAINS = ("news", "web", "image", "medicine")  # those of the catalogue, in the paper's order
 _SHOWN_ELSEWHERE = ("protocol", "repeats", "splits")  # as the folder, in the caption, and in the column
 
@@ -42,13 +41,17 @@ def collect(records: Sequence[Record]) -> Comparison:
     for identity, row in rows.items():
         stored = {column: places[identity, name] for name, column in columns.items() if (identity, name) in places}
         if replaced := [column.label for column, found in stored.items() if len({r.key for r in found}) > 1]:
-            notes.append(f"{row.label} has several stored versions on {', '.join(replaced)}. Only the newest is shown.")
+            notes.append(
+                f"{row.label} has several stored versions on {', '.join(replaced)}. The one last asked for is shown."
+            )
         if len({cells[row, column].records[0].model.revision for column in stored}) > 1:
             notes.append(f"The row of {row.label} mixes revisions of the model. Run it again on all its datasets.")
-    return Comparison(records[0].protocol, list(rows.values()), list(columns.values()), cells, tuple(notes))
+    return Comparison(
+        records[0].protocol, list(rows.values()), list(columns.values()), cells, tuple(notes), records[0].dataset.task
+    )
 
 
-def _tour_folds(record: Record) -> str:
+def _quick_run_folds(record: Record) -> str:
     """A bare run cuts `digits` in fewer folds. That labels its column, so that it does not double every row."""
     return (
         f"{record.overrides['folds']} folds"
@@ -59,7 +62,7 @@ def _tour_folds(record: Record) -> str:
 
 def _overrides(record: Record) -> dict[str, Any]:
     found = {name.replace("-", "_"): value for name, value in record.overrides.items() if name not in _SHOWN_ELSEWHERE}
-    if _tour_folds(record):
+    if _quick_run_folds(record):
         del found["folds"]
     if record.settings.get("max_instances"):
         found["max_instances"] = record.settings["max_instances"]
@@ -72,12 +75,12 @@ def _row_identity(record: Record) -> tuple[str, str]:
 
 def _column_identity(record: Record) -> tuple[str, ...]:
     splits = str(record.settings.get("splits")) if record.settings.get("own_splits") else ""
-    return record.dataset.name, record.dataset.fingerprint, splits, _tour_folds(record)
+    return record.dataset.name, record.dataset.fingerprint, splits, _quick_run_folds(record)
 
 
 def _newest(records: list[Record]) -> Cell:
     numbered = all(record.model.revision.isdecimal() for record in records)
-    key = max(records, key=lambda r: (int(r.model.revision) if numbered else 0, r.finished, r.key)).key
+    key = max(records, key=lambda r: (r.asked, int(r.model.revision) if numbered else 0, r.finished, r.key)).key
     current = sorted((record for record in records if record.key == key), key=lambda r: (r.error is None, r.finished))
     folds = {(record.repeat, record.fold): record for record in current}  # a finished fold hides a failure
     repeats = max(record.repeats for record in current)
@@ -85,11 +88,11 @@ def _newest(records: list[Record]) -> Cell:
 
 
 def _row_order(record: Record) -> tuple[Any, ...]:
-    """Baselines without a graph, those with one, then GDF-MIL and its variants."""
+    """Models without a graph, those with one, the one in focus, and then variants."""
     model = record.model
     values = sorted(model.all_options.items())
     options = [(name, value, "") if isinstance(value, int | float) else (name, 0, str(value)) for name, value in values]
-    family = (model.variant, model.name == PROPOSED, model.graph and not model.variant)
+    family = (model.variant, model.variant_of, model.focus, model.graph and not model.variant)
     return *family, model.name, bool(model.options), options, len(_overrides(record)), _row_identity(record)
 
 

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mil_bench.errors import InputError
 from mil_bench.report.cells import Comparison, Row
-from mil_bench.report.collect import PROPOSED, collect
+from mil_bench.report.collect import collect
 from mil_bench.report.figures.style import Look, looks
 from mil_bench.report.ranking import Ranking
-from mil_bench.report.selection import find_model, stored_models
 from mil_bench.report.studies import Studies, divide
 from mil_bench.store.record import Record
 
@@ -31,25 +29,16 @@ class Context:
 
     @classmethod
     def of(cls, records: Sequence[Record], metrics: Sequence[str], versus: str | None) -> "Context":
-        """`versus` is a spec. Where the records lack it, GDF-MIL stands in, or else the best-ranked model."""
+        """`versus` is a spec. Where the records lack it, a model in focus stands in, or else the best-ranked model."""
         everything = collect(records)
         asked = [row for row in everything.rows if row.model.spec == versus]
         studies = divide(everything, asked)
         rankings = [Ranking.of(studies.main, metric) for metric in metrics]
         scored = rankings[0].means.count(axis=1)
         leaders = [studies.main.row(label) for label in rankings[0].mean_ranks.index[:1]]
-        proposed = [row for row in studies.main.rows if row.model.name == PROPOSED and scored[row.label]]
-        chosen = max(asked or proposed or leaders or studies.main.rows, key=lambda row: scored[row.label])
+        focused = [row for row in studies.main.rows if row.model.focus and scored[row.label]]
+        chosen = max(asked or focused or leaders or studies.main.rows, key=lambda row: scored[row.label])
         order = sorted(
             everything.rows, key=lambda row: (row != chosen, row not in studies.main.rows, bool(row.model.options))
         )
         return cls(everything, studies, rankings, chosen, looks(order))
-
-
-def versus_spec(asked: str | None, records: Sequence[Record]) -> str | None:
-    if asked is None:
-        return None
-    specs = sorted(model.spec for model in find_model(asked, stored_models(records)))
-    if len(specs) > 1:
-        raise InputError(f"--versus {asked} could be any of {' '.join(specs)}. Name one.")
-    return specs[0]

@@ -2,20 +2,20 @@
 
 import statistics
 from collections.abc import Iterable, Iterator
+from os import PathLike
+from typing import Any
 
+import pandas as pd
+
+from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS
 from mil_bench.report.cells import Column, Comparison
-from mil_bench.report.collect import assignments
+from mil_bench.report.collect import assignments, by_protocol, collect
 from mil_bench.report.render.tables import csv_text
+from mil_bench.store.folder import Folders, load_results
 from mil_bench.store.record import Record
 from mil_bench.text import slug
 
 Split = dict[tuple[int, int], list[str]]  # the test bags of each repeat and fold
-
-_SCORES = ("acc", "f1", "auc", "instance_auc")
-_HEADER = (
-    *("dataset", "model", "repeat", "fold", *_SCORES, "epoch_ms", "setup_s", "epoch", "parameters"),
-    *("label", "overrides", "splits_file", "hardware", "workers", "key", "error"),
-)
 
 
 def epoch_ms(records: Iterable[Record]) -> float | None:
@@ -24,9 +24,10 @@ def epoch_ms(records: Iterable[Record]) -> float | None:
     return statistics.median(times) if times else None
 
 
-def exports(everything: Comparison) -> dict[str, str]:
+def _tabled(everything: Comparison) -> tuple[list[dict[str, object]], dict[str, str]]:
+    """The rows of scores.csv, and the files of splits that they name."""
     files: dict[str, str] = {}
-    lines: list[tuple[object, ...]] = [_HEADER]
+    lines = []
     for column in everything.columns:
         splits: dict[str, Split] = {}
         # The rows with the protocol's own split come first, so that theirs is the file without a suffix.
@@ -36,7 +37,23 @@ def exports(everything: Comparison) -> dict[str, str]:
                 about = (row.label, assignments(row.overrides), name)
                 lines += [_line(column, record, about) for record in cell.records]
         files.update({name: csv_text(_split_lines(split)) for name, split in splits.items()})
-    return {"scores.csv": csv_text(lines), **files}
+    return lines, files
+
+
+def exports(everything: Comparison) -> dict[str, str]:
+    lines, files = _tabled(everything)
+    return {"scores.csv": csv_text([list(lines[0]), *(list(line.values()) for line in lines)]), **files}
+
+
+def scores(results: Folders | Iterable[Record] = "results/local") -> pd.DataFrame:
+    """scores.csv as a DataFrame, a row a fold, from folders of results or from records, with `protocol` added."""
+    given: list[Any] = [results] if isinstance(results, str | PathLike) else list(results)
+    records = [each for each in given if isinstance(each, Record)]
+    records += load_results([each for each in given if not isinstance(each, Record)])
+    parts = by_protocol(records).values()
+    lines = [{**line, "protocol": part[0].protocol} for part in parts for line in _tabled(collect(part))[0]]
+    frame = pd.DataFrame(lines, columns=None if lines else [*PLACE_COLUMNS, *METRICS, *DETAIL_COLUMNS, "protocol"])
+    return frame.astype({name: float for name in (*METRICS, "instance_auc", "epoch_ms") if name in frame})
 
 
 def _file_for(split: Split, known: dict[str, Split], column: Column, others: Iterable[str]) -> str:
@@ -61,12 +78,18 @@ def _split_lines(split: Split) -> Iterator[tuple[object, ...]]:
         yield from ((bag, repeat, fold) for bag in bags)
 
 
-def _line(column: Column, record: Record, about: tuple[str, ...]) -> tuple[object, ...]:
-    return (
-        *(column.label, record.model.spec, record.repeat, record.fold),
-        *(record.scores.get(name) for name in _SCORES),
-        *(epoch_ms([record]), record.seconds.get("setup")),
+def _line(column: Column, record: Record, about: tuple[str, ...]) -> dict[str, object]:
+    details = (
+        *(record.scores.get("instance_auc"), epoch_ms([record]), record.seconds.get("setup")),
         *((None, None) if record.error else (record.epoch, record.parameters)),
         *about,
         *(record.environment.get("hardware"), record.environment.get("workers"), record.key, record.error),
+        None if record.one_class is None else int(record.one_class),
     )
+    own = [metric for metric in METRICS.values() if metric.task == record.dataset.task]
+    return {
+        **dict(zip(PLACE_COLUMNS, (column.label, record.model.spec, record.repeat, record.fold), strict=True)),
+        **{metric.name: record.score(metric.name) for metric in own if metric.usual},
+        **dict(zip(DETAIL_COLUMNS, details, strict=True)),
+        **{metric.name: record.score(metric.name) for metric in own if not metric.usual},
+    }

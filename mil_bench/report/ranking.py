@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mil_bench.metrics import METRICS
 from mil_bench.report.captions import count, listed
 from mil_bench.report.cells import Comparison
 
@@ -56,9 +57,13 @@ class Ranking:
         return cls(metric, means, complete_block(means))
 
     @property
+    def sign(self) -> int:
+        return METRICS[self.metric].sign
+
+    @property
     def ranks(self) -> pd.DataFrame:
         """1 is the best. Ties share the mean of their places."""
-        return self.block.rank(ascending=False)
+        return (self.sign * self.block).rank(ascending=False)
 
     @property
     def mean_ranks(self) -> pd.Series:

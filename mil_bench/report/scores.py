@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from mil_bench.metrics import METRICS
 from mil_bench.report import captions
-from mil_bench.report.cells import METRICS, Cell, Column, Comparison, Row, mean
+from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
 from mil_bench.report.collect import grouped
 from mil_bench.report.document import ABSENT, Entry, Table
 
@@ -43,11 +44,13 @@ def by_row(rows: list[Row], columns: list[list[Entry]]) -> list[list[Entry]]:
 
 
 def cell_table(
-    comparison: Comparison, name: str, title: str, caption: str, values: Callable[[Cell], np.ndarray], best: bool = True
+    comparison: Comparison, name: str, title: str, caption: str, values: Callable[[Cell], np.ndarray], best: int = 1
 ) -> Table:
+    """`best` is 1 to put the highest of a column in bold, -1 the lowest, and 0 none."""
+
     def entries(column: Column) -> list[Entry]:
         found = [entry(comparison.cells.get((row, column)), values) for row in comparison.rows]
-        return with_best(found) if best else found
+        return with_best(found, lowest=best < 0) if best else found
 
     rows = by_row(comparison.rows, [entries(column) for column in comparison.columns])
     shown = [each for row in rows for each in row[1:]]
@@ -60,10 +63,15 @@ def cell_table(
     return Table(name, title, caption + captions.marks(comparison), header, rows, notes)
 
 
-def score_table(comparison: Comparison, metric: str, name: str = "comparison", best: str = "in bold") -> Table:
-    title = METRICS[metric] if name == "comparison" else f"{name.capitalize()}: {METRICS[metric]}"
+def score_table(
+    comparison: Comparison, metric: str, name: str = "comparison", title: str = "", best: str = "in bold"
+) -> Table:
+    title = f"{title}: " * bool(title) + METRICS[metric].heading
     caption = f"{captions.setting(comparison, metric)} {captions.SPREAD} The best of a column is {best}, ties too."
-    return cell_table(comparison, f"{name}-{metric}", title, caption, lambda cell: cell.scores(metric))
+    table = cell_table(
+        comparison, f"{name}-{metric}", title, caption, lambda cell: cell.scores(metric), METRICS[metric].sign
+    )
+    return replace(table, notes=[*table.notes, *captions.caveats(comparison)])
 
 
 def problems(comparison: Comparison, most: int = 8) -> list[str]:

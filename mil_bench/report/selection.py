@@ -1,14 +1,14 @@
 """Picking stored records by the names and groups of the command line."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from mil_bench.errors import InputError, unknown
+from mil_bench.metrics import METRICS, metric_names, usual_metrics
 from mil_bench.report import published
-from mil_bench.report.collect import DOMAINS, PROPOSED
-from mil_bench.report.studies import NOISE, on_grid
+from mil_bench.report.collect import DOMAINS
 from mil_bench.store.record import ModelInfo, Record
-from mil_bench.text import plain_name
+from mil_bench.text import plain_name, split_outside_brackets
 
 
 def select(
@@ -30,48 +30,59 @@ def stored_models(records: Sequence[Record]) -> list[ModelInfo]:
     return list({record.model.spec: record.model for record in records}.values())
 
 
-def find_model(asked: str, stored: Sequence[ModelInfo]) -> list[ModelInfo]:
+def shown_metrics(asked: str | Sequence[str] | None, records: Sequence[Record]) -> list[str]:
+    """Those of the records' task among the metrics asked for, or else its usual ones."""
+    task = records[0].dataset.task
+    return [name for name in metric_names(asked) if METRICS[name].task == task] or [m.name for m in usual_metrics(task)]
+
+
+def find_model(asked: str, stored: Sequence[ModelInfo], flag: str = "") -> list[ModelInfo]:
     """The model with these options. A bare name means its defaults or, if those were never run, all its settings."""
     name, _, options = asked.partition(":")
     family = [model for model in stored if plain_name(model.name) == plain_name(name)]
     family = family or [model for model in stored if plain_name(model.display_name) == plain_name(name)]
-    wanted = {plain_name(key): value for key, _, value in (part.partition("=") for part in options.split(",") if part)}
+    pairs = (part.partition("=") for part in split_outside_brackets(options, ",") if part)
+    wanted = {plain_name(key): {value, *split_outside_brackets(value, "/")} for key, _, value in pairs}
     found = [model for model in family if _has(model, wanted)] or ([] if wanted else family)
     if not found:
-        raise unknown("model", asked, [model.spec for model in stored], "A report knows only the stored results.")
+        hint = (
+            f"{flag} takes one of the models that are compared." if flag else "A report knows only the stored results."
+        )
+        raise unknown("model", asked, [model.spec for model in stored], hint)
     return found
 
 
-def _has(model: ModelInfo, wanted: dict[str, str]) -> bool:
+def versus_spec(asked: str | None, models: Sequence[ModelInfo]) -> str | None:
+    if asked is None:
+        return None
+    specs = sorted(model.spec for model in find_model(str(asked), models, "--versus"))
+    if len(specs) > 1:
+        raise InputError(f"--versus {asked} could be any of {' '.join(specs)}. Name one.")
+    return specs[0]
+
+
+def _has(model: ModelInfo, wanted: dict[str, set[str]]) -> bool:
     def value(text: object) -> object:
         try:
             return float(str(text))
         except ValueError:
-            return str(text).strip().lower()
+            return str(text).lower().replace(" ", "")
 
-    actual = {plain_name(key): value(each) for key, each in model.all_options.items()}
-    agree = all(actual.get(key) == value(each) for key, each in wanted.items())
+    actual = {plain_name(key): value(each) for key, each in {**model.training, **model.all_options}.items()}
+    agree = all(actual.get(key) in map(value, texts) for key, texts in wanted.items())
     return agree and set(map(plain_name, model.options)) <= set(wanted)
 
 
 def _models(asked: str, stored: list[ModelInfo]) -> list[ModelInfo]:
-    groups: dict[str, Callable[[ModelInfo], bool]] = {
-        "paper": lambda model: model.name in published.models(),
-        "all": lambda model: not model.variant,
-        "gdfmilablation": lambda model: model.variant or model.name == PROPOSED,
-    }
-    if plain_name(asked) == "gdfmilgrid":
-        found = [model for model in stored if on_grid(model)]
-        found = [model for model in found if NOISE not in model.options] or found
-    elif belongs := groups.get(plain_name(asked)):
-        found = [
-            each for name in {model.name for model in stored if belongs(model)} for each in find_model(name, stored)
-        ]
-    else:
+    name, colon, options = asked.partition(":")
+    members = [model for model in stored if plain_name(name) in map(plain_name, model.groups)]
+    if not members or any(plain_name(model.name) == plain_name(name) for model in stored):
         return find_model(asked, stored)
-    if not found:
-        raise InputError(f"The results hold no model of the group {asked!r}.")
-    return found
+    if plain_name(name).endswith("grid"):  # every stored point, with other options as asked
+        named = {plain_name(part.partition("=")[0]) for part in options.split(",")}
+        on_grid = [m for m in members if set(map(plain_name, m.options.keys() - m.search_space.keys())) == named - {""}]
+        return on_grid or members
+    return [each for name in {model.name for model in members} for each in find_model(name + colon + options, stored)]
 
 
 def _datasets(asked: str, records: Sequence[Record]) -> set[str]:

@@ -1,59 +1,63 @@
-"""Which rows belong to the main comparison, the ablation and the parameter grid."""
+"""Which rows belong to the main comparison, and which to a model's ablation or grid."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mil_bench.report.cells import Comparison, Row
-from mil_bench.report.collect import PROPOSED
-from mil_bench.store.record import ModelInfo
+from mil_bench.report.collect import grouped
+from mil_bench.text import slug
 
-GRID_MODELS = (PROPOSED, "gdfmil-m")
-GRID_OPTIONS = ("clusters", "neighbors")
-NOISE = "noise_at_evaluation"  # a study can be run with it either way
-FEW = 3  # so many variants and grid settings can stay in the main comparison without swamping it
+FEW = 3  # so many variants and settings of one model can stay in the main comparison without swamping it
+
+
+@dataclass(frozen=True)
+class Study:
+    kind: str  # ablation or grid
+    model: str  # the registered name of the model that it varies
+    name: str  # of its files: the kind alone for the first model that has one
+    title: str
+    table: Comparison
 
 
 @dataclass(frozen=True)
 class Studies:
     main: Comparison
-    ablation: Comparison
-    grid: Comparison
-
-
-def on_grid(model: ModelInfo) -> bool:
-    return model.name in GRID_MODELS and set(model.options) <= {*GRID_OPTIONS, NOISE}
+    others: list[Study]
 
 
 def divide(everything: Comparison, keep: Sequence[Row] = ()) -> Studies:
     """The rows in `keep` stay in the main comparison whatever they are."""
-    rows = everything.rows
-    settings = [row for row in rows if on_grid(row.model) and row.model.options.keys() - {NOISE}]
-    variants = [row for row in rows if row.model.variant and row not in settings]
-    aside = [row for row in settings + variants if row not in keep]
-    if len(aside) <= FEW or all(row.model.name == PROPOSED or row.model.variant for row in rows):
-        aside = []
-    main = everything.among([row for row in rows if row not in aside])
-    notes = everything.notes + main.notes
-    if aside:
-        notes += (f"{len(aside)} variants and settings of GDF-MIL are left out here, and have their own tables.",)
-    return Studies(
-        replace(main, notes=notes),
-        _study(everything, variants, {PROPOSED, *(_base(PROPOSED, row.model) for row in variants)}),
-        _study(everything, settings, {_base(row.model.name, row.model) for row in settings}),
-    )
+    families = grouped(everything.rows, lambda row: row.model.variant_of or row.model.name)
+    aside: list[Row] = []
+    studies: list[Study] = []
+    notes = []
+    for name, rows in sorted(families.items(), key=lambda item: not any(row.model.focus for row in item[1])):
+        label = next((row.model.display_name for row in rows if row.model.name == name), name)
+        specs = {model: {row.model.spec for row in own} for model, own in grouped(rows, lambda r: r.model.name).items()}
+        settings = [row for row in rows if row.model.options and len(specs[row.model.name]) > 1]
+        variants = [row for row in rows if row.model.variant_of and row not in settings]
+        extra = [row for row in settings + variants if row not in keep]
+        if FEW < len(extra) < len(rows) and len(families) > 1:
+            aside += extra
+            notes.append(f"{len(extra)} variants and settings of {label} are left out here, and have their own tables.")
+        bases = {
+            "ablation": [
+                r for r in rows if r.model.name == name and r.model.options in [v.model.options for v in variants]
+            ],
+            "grid": [r for r in rows if not r.model.options and r.model.name in {s.model.name for s in settings}],
+        }
+        for kind, members in (("ablation", variants), ("grid", settings)):
+            if members:
+                file = f"{kind}-{slug(name)}" if any(study.kind == kind for study in studies) else kind
+                table = _study(everything, members, bases[kind])
+                studies.append(Study(kind, name, file, f"{kind.capitalize()} of {label}", table))
+    main = everything.among([row for row in everything.rows if row not in aside])
+    return Studies(replace(main, notes=(*everything.notes, *main.notes, *notes)), studies)
 
 
-def _base(name: str, member: ModelInfo) -> str:
-    """The spec of the plain model `name`, evaluated with the member's choice of noise."""
-    noise = {NOISE: member.options[NOISE]} if NOISE in member.options else {}
-    return replace(member, name=name, options=noise).spec
-
-
-def _study(everything: Comparison, members: list[Row], bases: set[str]) -> Comparison:
+def _study(everything: Comparison, members: list[Row], bases: list[Row]) -> Comparison:
     """The members on their datasets, beside the plain models that they depart from."""
     overrides = [row.overrides for row in members]
-    rows = [
-        row for row in everything.rows if row in members or (row.model.spec in bases and row.overrides in overrides)
-    ]
+    rows = [row for row in everything.rows if row in members or (row in bases and row.overrides in overrides)]
     columns = [column for column in everything.columns if any((row, column) in everything.cells for row in members)]
     return everything.among(rows, columns)

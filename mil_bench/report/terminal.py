@@ -5,26 +5,29 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from mil_bench.report.cells import check_metrics
 from mil_bench.report.collect import by_protocol, collect
 from mil_bench.report.document import Table
 from mil_bench.report.render.escape import one_line
 from mil_bench.report.scores import score_table
+from mil_bench.report.selection import shown_metrics, stored_models, versus_spec
 from mil_bench.report.studies import divide
 from mil_bench.store.record import Record
 
 WIDTH = 100
 
 
-def terminal_table(records: Sequence[Record], metric: str = "acc") -> str:
-    """Models by datasets, in blocks that fit 100 columns, with a caption. Each protocol has its own table."""
-    check_metrics([metric])
-    tables = []
+def terminal_table(
+    records: Sequence[Record], metric: str | Sequence[str] | None = None, versus: str | None = None
+) -> str:
+    """Models by datasets, in blocks that fit 100 columns: a table for each protocol and each metric asked for."""
+    tables, spec = [], versus_spec(versus, stored_models(records))
     for found in by_protocol(records).values():
-        studies = divide(collect(found))
-        for name, part in (("comparison", studies.main), ("ablation", studies.ablation), ("grid", studies.grid)):
-            if part is studies.main or not set(part.rows) <= set(studies.main.rows):
-                tables.append(score_table(part, metric, name, best="starred"))
+        everything = collect(found)
+        studies = divide(everything, [row for row in everything.rows if row.model.spec == spec])
+        for name in shown_metrics(metric, found)[: None if metric else 1]:
+            tables.append(score_table(studies.main, name, best="starred"))
+            apart = [study for study in studies.others if not set(study.table.rows) <= set(studies.main.rows)]
+            tables += [score_table(study.table, name, study.name, study.title, "starred") for study in apart]
     return "\n\n".join(map(_plain, tables)) or "No results."
 
 

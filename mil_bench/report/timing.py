@@ -11,7 +11,6 @@ from mil_bench.report.exports import epoch_ms
 from mil_bench.store.record import Record
 
 _OF_A_TIMING_RUN = {"epochs", "folds", "seed", "lr", "patience"}  # overrides in which it may differ from the scored run
-_SETUP_FOLLOWS_EPOCHS = {"baggraph", "rgmil"}  # the first stage of one, the search of the other
 
 
 @dataclass(frozen=True)
@@ -55,5 +54,5 @@ def cost(timed: Cell, scored: Cell) -> Cost:
     epochs = statistics.mean(len(record.history.get("ms", [])) for record in scored.finished or records)
     parameters = statistics.median_low(record.parameters for record in records)
     fewer_epochs = len(records[0].history.get("ms", [])) < epochs
-    cut_short = timed is not scored and fewer_epochs and records[0].model.name in _SETUP_FOLLOWS_EPOCHS
+    cut_short = timed is not scored and fewer_epochs and records[0].model.setup_follows_epochs
     return Cost(name, ms, setup, setup + epochs * (ms or 0) / 1000, parameters, len(machines) > 1, cut_short)

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from mil_bench import registry
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.splits import Split
+from mil_bench.registry.shipping import Shipment, received
 from mil_bench.runner.process import keep_freed_memory, release_memory
 from mil_bench.sources import explain
 from mil_bench.store.record import Record
@@ -25,10 +26,14 @@ from mil_bench.training.fold import FoldSettings, run_fold
 _ONE_AT_A_TIME = threading.Lock()
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
 @dataclass(frozen=True)
 class Job:
     record: Record  # all that is known before training
-    model: tuple[str, registry.Plugin | registry.Entry | None]
+    model: Shipment
     options: dict[str, Any]
     dataset: Dataset
     split: Split
@@ -36,7 +41,7 @@ class Job:
     cost: float
 
     def completed(self, **fields: Any) -> Record:
-        return replace(self.record, finished=datetime.now(UTC).isoformat(timespec="milliseconds"), **fields)
+        return replace(self.record, finished=now(), **fields)
 
 
 @dataclass(frozen=True)
@@ -69,10 +74,9 @@ def execute(job: Job, device_name: str, workers: int) -> Outcome:
                 device = find_devices(device_name)[0]
                 if device.type == "cuda":
                     torch.cuda.set_device(device)
-                entry = registry.receive(*job.model)
-                if job.model[1] is None and entry.revision != job.record.model.revision:
-                    raise RuntimeError(f"this worker has another version of {entry.name} than the run has")
-                fields = run_fold(partial(entry.create, **job.options), job.dataset, job.split, job.settings, device)
+                with received(job.model) as entry:
+                    build = partial(entry.create, **job.options)
+                    fields = run_fold(build, job.dataset, job.split, job.settings, device)
             record = job.completed(**fields, environment=environment(device, workers))
             # Through its text, so that a model's notes which cannot be stored fail this fold and not the run.
             return Outcome(Record.from_text(record.to_text()), tuple({str(item.message) for item in caught}))

@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 
-from mil_bench import registry
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.splits import read_splits
 from mil_bench.data.splits import Split, given_folds, with_validation
 from mil_bench.data.subsampling import subsample
 from mil_bench.errors import InputError
-from mil_bench.runner.job import Job
-from mil_bench.runner.settings import FOLDS, RunSettings
+from mil_bench.registry.shipping import ship
+from mil_bench.runner.job import Job, now
 from mil_bench.store.record import DatasetInfo, Record
+from mil_bench.tasks import TASKS
 from mil_bench.text import digest
 from mil_bench.training.fold import FoldSettings
 from mil_bench.training.protocols import PROTOCOLS
+from mil_bench.training.settings import FOLDS, RunSettings
 from mil_bench.training.specs import Spec, refuse_large_bags
 
 
@@ -34,11 +35,19 @@ def make_splits(dataset: Dataset, settings: RunSettings, reading: ReadOptions) -
         for fold, split in enumerate(splits):
             if settings.select == "val" and len(split.train):
                 split = splits[fold] = with_validation(dataset, split, settings.seed + repeat)
-            missing = np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[split.train])
-            if len(missing) or not len(split.test):
-                lack = f"training bag of class {dataset.classes[missing[0]]!r}" if len(missing) else "test bag"
+            if lack := TASKS[dataset.task].lack(dataset, split.train, split.test) if len(split.test) else "test bag":
                 raise InputError(f"{dataset.name}: fold {fold} of repeat {repeat} has no {lack}. Use other folds.")
     return repeats
+
+
+def hash_splits(repeats: list[list[Split]], bags: int) -> str:
+    """Of each fold's test bags, and of its other bags where they do not follow from those and from the settings."""
+
+    def parts(split: Split) -> list[Any]:
+        given = split.given_validation or len(split.train) + len(split.validation) + len(split.test) < bags
+        return [split.test.tolist(), split.train.tolist(), split.validation.tolist()] if given else split.test.tolist()
+
+    return digest([list(map(parts, splits)) for splits in repeats], 8)
 
 
 def work_per_instance(spec: Spec) -> float:
@@ -53,13 +62,13 @@ def work_per_instance(spec: Spec) -> float:
 
 def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, reading: ReadOptions) -> Iterator[Job]:
     protocol = PROTOCOLS[settings.protocol]
+    shipments, asked = {spec.entry.name: ship(spec.entry) for spec in specs}, now()
     costs = [work_per_instance(spec) for spec in specs]
     for whole in datasets:
         repeats = make_splits(whole, settings, reading)
-        named = repeats if settings.splits else repeats[:1]
-        splits_hash = digest([[split.test.tolist() for split in splits] for splits in named], 8)
+        splits_hash = hash_splits(repeats if settings.splits else repeats[:1], len(whole))
         dataset = subsample(whole, settings.max_instances, settings.seed)
-        info = DatasetInfo(whole.name, whole.fingerprint, whole.domain, list(whole.classes), len(whole))
+        info = DatasetInfo(whole.name, whole.fingerprint, whole.domain, list(whole.classes), len(whole), whole.task)
         for spec, cost in zip(specs, costs, strict=True):
             refuse_large_bags(spec.entry.model_class, whole, settings.max_instances)
             stored = {
@@ -71,7 +80,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
                 "max_instances": settings.max_instances,
                 "splits": splits_hash,
                 "own_splits": bool(settings.splits),
-                **asdict(spec.recipe),
+                **spec.recipe.stored(),
             }
             usual = asdict(protocol.recipe_for(spec.entry.model_class, {}))
             moved = {name: value for name, value in settings.recipe_overrides.items() if value != usual[name]}
@@ -81,7 +90,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
                 **({"splits": splits_hash} if settings.splits else {}),
             }
             key = digest([info.fingerprint, spec.info.name, spec.info.revision, spec.options, stored], 12)
-            cell = Record(key, info, spec.info, stored, overrides, 0, 0, len(repeats), [], [], 0, "")
+            cell = Record(key, info, spec.info, stored, overrides, 0, 0, len(repeats), [], [], 0, "", asked=asked)
             for repeat, splits in enumerate(repeats):
                 for fold, split in enumerate(splits):
                     test, validation = ([whole.ids[bag] for bag in part] for part in (split.test, split.validation))
@@ -93,8 +102,9 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
                             test=test,
                             validation=validation,
                             train_size=len(split.train),
+                            train=[whole.ids[bag] for bag in split.train] if settings.splits else None,
                         ),
-                        registry.portable(spec.entry),
+                        shipments[spec.entry.name],
                         spec.options,
                         dataset,
                         split,

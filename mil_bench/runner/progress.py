@@ -11,6 +11,7 @@ from types import TracebackType
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from mil_bench.metrics import usual_metrics
 from mil_bench.runner.job import Job, Outcome
 from mil_bench.store.record import Record
 
@@ -65,11 +66,10 @@ class RunProgress:
         self.count, done = self.count + 1, self.forecast.share_after(record)
         left = timedelta(seconds=round((time.monotonic() - self.began) * (1 / done - 1)))
         status = f"{self.count}/{self.total} folds, about {left} left"
-        result = (
-            f"FAILED: {record.error}"
-            if record.error
-            else f"acc {record.scores['acc']:.3f} in {record.seconds['total']:.1f} s"
-        )
+        metric = usual_metrics(record.dataset.task)[0].name
+        result = f"FAILED: {record.error}"
+        if not record.error:
+            result = f"{metric} {record.scores[metric] or 0:.3f} in {record.seconds['total']:.1f} s"
         line = (
             f"{record.dataset.name} {record.model.spec} repeat {record.repeat} fold {record.fold}: {result} [{status}]"
         )

@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,33 @@ from mil_bench.data.dataset import Dataset
 from mil_bench.data.loading import Source, expand_datasets, load_dataset, reading_options
 from mil_bench.errors import InputError
 from mil_bench.files import check_writable
+from mil_bench.metrics import metric_names
 from mil_bench.report import write_report
+from mil_bench.report.selection import find_model, versus_spec
 from mil_bench.runner.cluster import connect, run_on_cluster
 from mil_bench.runner.job import Job
 from mil_bench.runner.local import default_workers, run_locally
 from mil_bench.runner.plan import in_order, plan
 from mil_bench.runner.progress import RunProgress
-from mil_bench.runner.settings import SEED, RunSettings
+from mil_bench.runner.stored import Stored
 from mil_bench.store import folder as store
 from mil_bench.store.record import Record
+from mil_bench.text import plain_name
 from mil_bench.training.devices import check_device_name, find_devices
 from mil_bench.training.protocols import PROTOCOLS
-from mil_bench.training.specs import parse_specs
+from mil_bench.training.settings import SEED, RunSettings
+from mil_bench.training.specs import Spec, parse_specs
+from mil_bench.values import plain, whole_number
 
 
 def _listed(value: Any) -> list[Any]:
-    return [] if value is None else [value] if isinstance(value, str | os.PathLike | Dataset) else list(value)
+    return (
+        []
+        if value is None
+        else [value]
+        if isinstance(value, str | os.PathLike | Dataset) or not isinstance(value, Iterable)
+        else list(plain(value))
+    )
 
 
 def _load(sources: list[Source | Dataset], data_dir: Source | None, reading: dict[str, Any]) -> list[Dataset]:
@@ -42,16 +53,28 @@ def _load(sources: list[Source | Dataset], data_dir: Source | None, reading: dic
     return list(datasets.values())
 
 
-def _stored(planned: Record, results: Path, reuse: Sequence[Path]) -> Record | None:
-    """The finished fold, under this run's labels. One found in a `reuse` folder is copied into `results`."""
-    for folder in [results, *reuse]:
-        found = store.read(store.record_path(folder, planned))
-        if found and not found.error and (found.key, found.test) == (planned.key, planned.test):
-            record = replace(found, model=planned.model, overrides=planned.overrides, repeats=planned.repeats)
-            if folder != results:
-                store.save(results, record)
-            return record
-    return None
+def _specs_named(flag: str, names: list[str], specs: list[Spec]) -> set[str]:
+    """Of the run's specs, those that these names mean: a bare name or a group means every setting."""
+    found = set()
+    for name in names:
+        key = plain_name(str(name))
+        own = {spec.info.spec for spec in specs if key in map(plain_name, [spec.info.name, *spec.info.groups])}
+        found |= own or {model.spec for model in find_model(str(name), [spec.info for spec in specs], flag)}
+    return found
+
+
+def _announce(planned: list[Record], pending: list[Record], stored: Stored) -> str:
+    lines = [f"{len(planned)} folds: {len(planned) - len(pending)} already stored and reused, {len(pending)} to train."]
+    own = Counter(record.model.name for record in planned if not record.model.revision.isdecimal())
+    own.subtract(record.model.name for record in pending)
+    lines += [
+        f"{name}: {count} folds come from the store, as its code is unchanged. If something else that it reads has "
+        f"changed, add --rerun {name}."
+        for name, count in (+own).items()
+    ]
+    if count := stored.in_reference(pending):
+        lines.append(f"The study in the package has {count} of those to train. Add --reuse reference to take them.")
+    return "\n".join(lines)
 
 
 def run(
@@ -74,6 +97,9 @@ def run(
     scheduler: str | None = None,
     plugin: Source | Iterable[Source] | None = None,
     reuse: Source | Iterable[Source] | None = None,
+    rerun: str | Iterable[str] | None = None,
+    versus: str | None = None,
+    metrics: str | Iterable[str] | None = None,
     data_dir: Source | None = None,
     results: Source = "results/local",
     reports: Source | None = "reports/local",
@@ -89,11 +115,8 @@ def run(
         protocol, folds, repeats, seed, epochs, batch_size, lr, select, patience, max_instances, splits
     )
     options = reading_options(reading)
-    results, reuse_folders = Path(results), [Path(folder) for folder in _listed(reuse)]
-    for folder in reuse_folders:
-        if not folder.is_dir():
-            raise InputError(f"There is no results folder {folder} to reuse.")
-    if jobs is not None and jobs < 1:
+    results, reuse_folders = Path(results), [store.results_folder(folder) for folder in _listed(reuse)]
+    if jobs is not None and (jobs := whole_number("jobs", jobs)) < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}.")
     device = check_device_name(device)
     devices = [] if scheduler else find_devices(device)
@@ -102,6 +125,8 @@ def run(
     specs = parse_specs(_listed(models), PROTOCOLS[protocol], settings.recipe_overrides)
     if not specs or not (sources := _listed(datasets)):
         raise InputError("Name at least one dataset and one model.")
+    shown, again = metric_names(metrics), _specs_named("--rerun", _listed(rerun), specs)
+    versus = versus_spec(versus, [spec.info for spec in specs])
 
     def say(text: str) -> None:
         if not quiet:
@@ -117,11 +142,13 @@ def run(
             planned.setdefault(store.record_path(results, job.record), job)
         if reports is not None:
             check_writable(Path(reports))
-        records = {path: _stored(job.record, results, reuse_folders) for path, job in planned.items()}
+        stored = Stored(results, reuse_folders, again)
+        records = {path: stored.take(job.record) for path, job in planned.items()}
         pending = in_order([job for path, job in planned.items() if not records[path]])
-        say(f"{len(planned)} folds: {len(planned) - len(pending)} already stored, {len(pending)} to run.")
+        say(_announce([job.record for job in planned.values()], [job.record for job in pending], stored))
         if pending:
             check_writable(results)
+            stored.clear([job.record for job in pending])
             outcomes = (
                 run_on_cluster(client, pending, device)
                 if client
@@ -135,6 +162,6 @@ def run(
 
     finished = [record for record in records.values() if record]
     if reports is not None:
-        for page in write_report(finished, Path(reports)):
+        for page in write_report(finished, Path(reports), metrics=shown or None, versus=versus):
             say(f"Report: {page}")
     return finished

@@ -1,1 +1,1 @@
-"""Stored results: one JSON file a fold."""
+"""Stored results: one JSON record a fold."""

@@ -2,11 +2,16 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
-from mil_bench.text import digest
+import numpy as np
 
-FORMAT = 1
+from mil_bench.metrics import METRICS, Metric
+from mil_bench.store.migration import migrate
+from mil_bench.text import digest, spec_text
+
+FORMAT = 2
 
 
 class NewerFormatError(Exception):
@@ -20,11 +25,12 @@ class DatasetInfo:
     domain: str  # news, web, image, medicine, digits, or "own" for a user's file
     classes: list[str]
     bags: int
+    task: str = "classification"
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    name: str  # as registered: "gdfmil-m"
+    name: str  # as registered
     display_name: str
     options: dict[str, Any]  # those that the user set to something other than the default
     revision: str  # a declared number for a built-in model, else "source:" and a hash
@@ -32,6 +38,14 @@ class ModelInfo:
     transductive: bool = False
     variant: bool = False  # an ablation variant, which the group `all` leaves out
     defaults: dict[str, Any] = field(default_factory=dict)  # the value of every other option
+    # What the model declares; see registry/declarations.py. `groups` has every group that it is in.
+    groups: list[str] = field(default_factory=list)
+    variant_of: str = ""
+    focus: bool = False
+    caveats: list[str] = field(default_factory=list)
+    search_space: dict[str, list[Any]] = field(default_factory=dict)
+    setup_follows_epochs: bool = False
+    training: dict[str, Any] = field(default_factory=dict)  # the training settings that `options` could have set
 
     @property
     def all_options(self) -> dict[str, Any]:
@@ -41,8 +55,7 @@ class ModelInfo:
     @property
     def spec(self) -> str:
         """The text that selects this model on the command line."""
-        options = ",".join(f"{name}={value}" for name, value in sorted(self.options.items()))
-        return f"{self.name}:{options}" if options else self.name
+        return spec_text(self.name, self.options)
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ class Record:
     repeat: int  # from 0
     fold: int  # from 0
     repeats: int  # how many the run asked for
-    test: list[str]  # bag ids; the training bags are all the others, less `validation`
+    test: list[str]  # bag ids
     validation: list[str]
     train_size: int
     finished: str  # UTC, ISO 8601
@@ -76,10 +89,37 @@ class Record:
     parameters: int = 0
     notes: dict[str, Any] = field(default_factory=dict)  # what the model chose while fitting
     environment: dict[str, Any] = field(default_factory=dict)  # hardware, device, workers, versions
+    train: list[str] | None = None  # where the user gave the splits; otherwise they are all the other bags
+    asked: str = field(default="", compare=False)  # when a run last chose this version of its cell over another
 
     @property
     def protocol(self) -> str:
         return str(self.settings["protocol"])
+
+    @cached_property
+    def _computed(self) -> dict[Metric, float]:
+        return {}
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """`labels` and `probabilities`. Every metric shares them, so they cannot be written to."""
+        labels, probabilities = np.array(self.labels), np.array(self.probabilities, dtype=float)
+        labels.flags.writeable = probabilities.flags.writeable = False
+        return labels, probabilities
+
+    def score(self, name: str) -> float | None:
+        """Any metric, unrounded, from the stored predictions. None where it is undefined or of another task."""
+        metric = METRICS.get(name)
+        if metric is None or self.error or metric.task != self.dataset.task:
+            return self.scores.get(name)
+        if metric not in self._computed:
+            self._computed[metric] = metric(*self.arrays, self.protocol)
+        return None if np.isnan(self._computed[metric]) else self._computed[metric]
+
+    @property
+    def one_class(self) -> bool | None:
+        """Whether every test bag was given the same class. None if there are no predicted classes."""
+        return None if self.error or not self.dataset.classes else len(set(self.arrays[1].argmax(1))) == 1
 
     def to_text(self) -> str:
         body = asdict(self)
@@ -97,4 +137,5 @@ class Record:
             raise NewerFormatError(f"format version {version}, and this release reads up to {FORMAT}")
         if body.pop("checksum", None) != digest(body):
             raise ValueError("its content does not match its checksum")
+        body = migrate(body, version)
         return cls(**{**body, "dataset": DatasetInfo(**body["dataset"]), "model": ModelInfo(**body["model"])})

@@ -1,1 +1,1 @@
-"""Protocols, the one trainer, and metrics."""
+"""Protocols and the one trainer."""

@@ -15,9 +15,9 @@ from mil_bench.errors import InputError, unknown
 
 
 def check_device_name(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name.lower()):
-        raise unknown("device", name, ["auto", "cpu", "cuda"], "Use auto, cpu, cuda or cuda:N.")
-    return name.lower()
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(name).lower()):
+        raise unknown("device", str(name), ["auto", "cpu", "cuda"], "Use auto, cpu, cuda or cuda:N.")
+    return str(name).lower()
 
 
 def find_devices(name: str) -> list[torch.device]:

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.scaling import fit_scaling
-from mil_bench.data.splits import Split, group_numbers
+from mil_bench.data.scaling import Scaling, fit_scaling
+from mil_bench.data.splits import Split
+from mil_bench.layers.bagset import BagSet
+from mil_bench.metrics import instance_auc, usual_metrics
 from mil_bench.model import MILModel
-from mil_bench.training.metrics import instance_auc, score_epochs
+from mil_bench.tasks import TASKS, Task
 from mil_bench.training.placement import place
 from mil_bench.training.protocols import Protocol, Recipe
 from mil_bench.training.trainer import Trace, prepare, seeded, train_epochs
@@ -23,7 +25,7 @@ from mil_bench.training.trainer import Trace, prepare, seeded, train_epochs
 class FoldSettings:
     protocol: Protocol
     recipe: Recipe
-    seed: tuple[int, int, int]  # the run's seed, the repeat and the fold
+    seed: tuple[int, ...]  # the run's seed, the repeat and the fold
     patience: int | None = None
 
 
@@ -40,21 +42,38 @@ def _significant(probabilities: np.ndarray) -> np.ndarray:
     return shorten(probabilities)
 
 
-def run_fold(
-    build: Callable[[int, int], MILModel], dataset: Dataset, split: Split, settings: FoldSettings, device: torch.device
-) -> dict[str, Any]:
-    """The fields of a finished `Record`."""
+@dataclass(frozen=True)
+class Trained:
+    model: MILModel
+    scaling: Scaling
+    task: Task
+    train: BagSet
+    trace: Trace
+    notes: dict[str, Any]
+    setup_seconds: float
+
+
+def train_fold(
+    build: Callable[[int, int], MILModel],
+    dataset: Dataset,
+    split: Split,
+    settings: FoldSettings,
+    device: torch.device,
+    after_epoch: Callable[[], object] | None = None,
+) -> Trained:
+    """Reads no label of a test bag."""
     began = time.perf_counter()
     scaling = fit_scaling(dataset.bags, split.train, standardise=settings.protocol.standardise)
+    task = TASKS[dataset.task].fit(dataset, split.train)
     with seeded(*settings.seed) as random:
-        model = build(dataset.bags.width, len(dataset.classes))
+        model = build(dataset.bags.width, task.width)
         bags = place(dataset.bags, scaling, device, model.max_instances)
         train, validation = (
-            replace(bags.subset(part), labels=dataset.labels[part].astype(np.int64))
+            replace(bags.subset(part), labels=task.encode(dataset.labels[part]), objective=task.loss)
             for part in (split.train, split.validation)
         )
         held_out = bags.subset(np.concatenate([split.test, split.validation]))
-        notes = prepare(model, train, settings.recipe, random, group_numbers(dataset)[split.train], held_out)
+        notes = prepare(model, train, settings.recipe, random, dataset.group_numbers[split.train], held_out or None)
         setup = time.perf_counter() - began
         trace = train_epochs(
             model,
@@ -65,24 +84,43 @@ def run_fold(
             validation=validation,
             patience=settings.patience,
             keep_instance_scores=dataset.instance_labels is not None,
+            after_epoch=after_epoch,
         )
-    scored = _score(trace, dataset, split, settings.protocol)
-    seconds = {"setup": setup, "train": sum(trace.train_ms) / 1000, "evaluate": sum(trace.evaluate_ms) / 1000}
+    return Trained(model, scaling, task, train, trace, notes, setup)
+
+
+def run_fold(
+    build: Callable[[int, int], MILModel], dataset: Dataset, split: Split, settings: FoldSettings, device: torch.device
+) -> dict[str, Any]:
+    """The fields of a finished `Record`."""
+    began = time.perf_counter()
+    trained = train_fold(build, dataset, split, settings, device)
+    scored, trace = _score(trained, dataset, split, settings.protocol), trained.trace
+    seconds = {
+        "setup": trained.setup_seconds,
+        "train": sum(trace.train_ms) / 1000,
+        "evaluate": sum(trace.evaluate_ms) / 1000,
+        "total": time.perf_counter() - began,
+    }
     return {
         **scored,
-        "seconds": {name: round(value, 3) for name, value in {**seconds, "total": time.perf_counter() - began}.items()},
-        "parameters": sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
-        "notes": notes,
+        "seconds": {name: round(value, 3) for name, value in seconds.items()},
+        "parameters": sum(parameter.numel() for parameter in trained.model.parameters() if parameter.requires_grad),
+        "notes": trained.notes,
     }
 
 
-def _score(trace: Trace, dataset: Dataset, split: Split, protocol: Protocol) -> dict[str, Any]:
-    labels, probabilities = dataset.labels[split.test], _significant(np.stack(trace.probabilities))
-    metrics = score_epochs(probabilities, labels, auc_from_labels=protocol.auc_from_labels)
+def _score(trained: Trained, dataset: Dataset, split: Split, protocol: Protocol) -> dict[str, Any]:
+    labels, trace = dataset.labels[split.test], trained.trace
+    predictions = _significant(np.stack([trained.task.predict(outputs) for outputs in trace.outputs]))
+    metrics = {
+        metric.name: [metric(labels, each, protocol.name) for each in predictions]
+        for metric in usual_metrics(dataset.task)
+    }
     if protocol.select == "test":
-        epoch = int(metrics["acc"].argmax())
+        epoch = int(np.argmax(metrics["acc"]))
     else:
-        epoch = int(np.argmin(trace.validation_losses)) if trace.validation_losses else len(probabilities) - 1
+        epoch = int(np.argmin(trace.validation_losses)) if trace.validation_losses else len(predictions) - 1
     scores = {name: values[epoch] for name, values in metrics.items()}
     if trace.instance_scores and dataset.instance_labels is not None:
         truth = [dataset.instance_labels[bag] for bag in split.test]
@@ -96,7 +134,7 @@ def _score(trace: Trace, dataset: Dataset, split: Split, protocol: Protocol) -> 
         history["validation_loss"] = _rounded(trace.validation_losses, 5)
     return {
         "labels": labels.tolist(),
-        "probabilities": probabilities[epoch].tolist(),
+        "probabilities": predictions[epoch].tolist(),
         "epoch": epoch + 1,
         "scores": dict(zip(scores, _rounded(scores.values(), 12), strict=True)),
         "history": history,

@@ -10,7 +10,7 @@ from torch import Tensor
 from mil_bench.data.dataset import Bags, MemoryBags
 from mil_bench.data.scaling import Scaling
 from mil_bench.layers.bagset import BATCH_INSTANCES, BagSet
-from mil_bench.layers.batch import Allowance, Bag, SparseRows
+from mil_bench.layers.batch import Bag, CacheBudget, SparseRows
 
 RESIDENT_BYTES = 2**30
 
@@ -28,14 +28,14 @@ def _sparse(bags: Bags, index: int, device: torch.device) -> SparseRows:
 def place(bags: Bags, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
     """All the bags, without labels. A model with a `largest_bag` gets batches of no more instances than that."""
     resident = 4 * bags.width * int(bags.sizes.sum()) <= RESIDENT_BYTES
-    allowance = Allowance()
+    cache_budget = CacheBudget()
 
     def placed(index: int) -> Bag:
         size = int(bags.sizes[index])
         if scaling.sparse and (resident or isinstance(bags, MemoryBags)):
-            return Bag(size, _sparse(bags, index, device), allowance)
+            return Bag(size, _sparse(bags, index, device), cache_budget)
         read = partial(_dense, bags, index, scaling, device)
-        return Bag(size, read() if resident else read, allowance)
+        return Bag(size, read() if resident else read, cache_budget)
 
     limit = min(BATCH_INSTANCES, largest_bag or BATCH_INSTANCES)
     return BagSet([placed(index) for index in range(len(bags))], bags.width, device, torch.float32, None, limit)

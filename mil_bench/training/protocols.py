@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from typing import Any
 
 from mil_bench.data.dataset import Dataset
@@ -20,6 +20,8 @@ SCHEDULES: dict[str, Callable[[int, float], float]] = {
 
 @dataclass(frozen=True)
 class Recipe:
+    """A new field needs a default that trains as before. At that default it is not stored, so no key changes."""
+
     epochs: int
     batch_size: int
     lr: float
@@ -38,6 +40,10 @@ class Recipe:
         if self.schedule not in SCHEDULES:
             raise unknown("schedule", self.schedule, SCHEDULES)
 
+    def stored(self) -> dict[str, Any]:
+        usual = {field.name: field.default for field in fields(self)}
+        return {name: value for name, value in asdict(self).items() if usual[name] is MISSING or value != usual[name]}
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -46,7 +52,6 @@ class Protocol:
     standardise: bool
     recipe: Recipe
     select: str  # the epoch reported: the last, or the first with the best test accuracy
-    auc_from_labels: bool
 
     def recipe_for(self, model: type[MILModel], overrides: Mapping[str, Any]) -> Recipe:
         own = model.paper_recipe if self.name == "paper" else model.recipe
@@ -56,6 +61,6 @@ class Protocol:
         return model.paper_options if self.name == "paper" else {}
 
 
-FAIR = Protocol("fair", stratified_folds, True, Recipe(30, 8, 1e-3, 1e-5, "adamw", "cosine", True), "last", False)
-PAPER = Protocol("paper", permuted_folds, False, Recipe(100, 1, 1e-4, 1e-5, "adam", "steps", False), "test", True)
+FAIR = Protocol("fair", stratified_folds, True, Recipe(30, 8, 1e-3, 1e-5, "adamw", "cosine", True), "last")
+PAPER = Protocol("paper", permuted_folds, False, Recipe(100, 1, 1e-4, 1e-5, "adam", "steps", False), "test")
 PROTOCOLS = {protocol.name: protocol for protocol in (FAIR, PAPER)}

@@ -1,24 +1,34 @@
-"""From `gdfmil:clusters=50,lr=3e-4` to a model with its options and recipe, checked before any training."""
+"""From `model:width=64,lr=3e-4` to a model with its options and recipe, checked before any training."""
 
+import ast
 import json
+import logging
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import product
 from typing import Any
-
-import torch
 
 from mil_bench import registry
 from mil_bench.data.dataset import Dataset
 from mil_bench.errors import InputError, unknown
 from mil_bench.model import MILModel
-from mil_bench.sources import explain
+from mil_bench.registry.grids import refusal
 from mil_bench.store.record import ModelInfo
-from mil_bench.text import plain_name
+from mil_bench.text import plain_name, spec_text, split_outside_brackets
 from mil_bench.training.protocols import Protocol, Recipe
+from mil_bench.values import number, plain, whole_number
 
 RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay")  # any model takes these after its colon
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_MOST_SETTINGS = 1000
+
+log = logging.getLogger(__name__)
+
+
+class RefusedOptions(InputError):
+    """The model's constructor does not take these values together."""
 
 
 @dataclass(frozen=True)
@@ -46,25 +56,74 @@ def _value(name: str, text: str, default: Any) -> Any:
         if isinstance(default, bool):
             return _WORDS[text.lower()]
         if isinstance(default, int | float):
-            number = type(default)(text)
-            if not math.isfinite(number):
+            value = type(default)(text)
+            if not math.isfinite(value):
                 raise ValueError
-            return number
+            return value
     except (KeyError, ValueError):
         kind = {bool: "true or false", int: "a whole number"}.get(type(default), "a number")
         raise InputError(f"The option {name} takes {kind}, not {text!r}.") from None
-    try:
-        return text if isinstance(default, str) else json.loads(text)
-    except ValueError:
-        return text
+    for read in () if isinstance(default, str) else (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return plain(json.loads(json.dumps(read(text), default=str)))
+    return text
 
 
 def _storable(value: Any) -> Any:
-    return value if value is None or isinstance(value, bool | int | str) or _is_finite(value) else type(value).__name__
+    if isinstance(value := plain(value), list):
+        return list(map(_storable, value))
+    finite = isinstance(value, float) and math.isfinite(value)
+    return value if finite or value is None or isinstance(value, bool | int | str) else type(value).__name__
 
 
-def _is_finite(value: Any) -> bool:
-    return isinstance(value, float) and math.isfinite(value)
+def _defaults(entry: registry.Entry, protocol: Protocol, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """All that may follow the model's colon."""
+    recipe = asdict(protocol.recipe_for(entry.model_class, overrides))
+    return {**{key: recipe[key] for key in RECIPE_OPTIONS}, **entry.defaults, **protocol.options_for(entry.model_class)}
+
+
+def _texts(entry: registry.Entry, listed: str, defaults: Mapping[str, Any]) -> dict[str, str]:
+    """Each option after the colon, with its text."""
+    found = {}
+    for item in filter(None, split_outside_brackets(listed, ",")):
+        key, equals, value = (part.strip() for part in item.partition("="))
+        key = key if key in defaults else key.lower().replace("-", "_")
+        if key not in defaults:
+            raise unknown(f"{entry.name} option", key, defaults, f"It takes {', '.join(defaults)}.")
+        if not equals:
+            raise InputError(f"Give {key} a value, as in {entry.name}:{key}={defaults[key]}.")
+        found[key] = value
+    return found
+
+
+def _alternatives(entry: registry.Entry, key: str, text: str, default: Any) -> list[str]:
+    """The values that `/` lists. In text, which may be a path, it lists only values that the model is known to take."""
+    parts = [part.strip() for part in split_outside_brackets(text, "/")]
+    if not any(isinstance(_value(key, part, default), str) for part in parts):
+        return parts
+    declared = entry.declared.search_space.get(key, ())
+    return parts if not entry.code or default in parts or all(part in declared for part in parts) else [text]
+
+
+def _info(entry: registry.Entry, given: dict[str, Any], defaults: Mapping[str, Any]) -> ModelInfo:
+    model, declared = entry.model_class, entry.declared
+    return ModelInfo(
+        entry.name,
+        model.display_name,
+        given,
+        entry.revision,
+        model.graph,
+        model.transductive,
+        model.variant,
+        {key: _storable(defaults[key]) for key in entry.defaults if key not in given},
+        groups=registry.groups_of(entry),
+        variant_of=declared.variant_of and registry.find(declared.variant_of).name,
+        focus=declared.focus,
+        caveats=list(declared.caveats),
+        search_space={key: _storable(values) for key, values in declared.search_space.items()},
+        setup_follows_epochs=declared.setup_follows_epochs,
+        training={key: defaults[key] for key in RECIPE_OPTIONS if key not in given and key not in entry.defaults},
+    )
 
 
 def parse_spec(
@@ -74,53 +133,83 @@ def parse_spec(
     values: Mapping[str, Any] | None = None,
 ) -> Spec:
     """`overrides` are the run's recipe flags, which an option after the colon beats. `values` are more options."""
+    if not isinstance(text, str | registry.Entry):
+        raise InputError(f"A model is given by its name, not as {text!r}.")
     name, _, listed = text.partition(":") if isinstance(text, str) else ("", "", "")
-    entry = registry.find(name) if isinstance(text, str) else text
-    model = entry.model_class
-    recipe_defaults = {key: asdict(protocol.recipe_for(model, overrides))[key] for key in RECIPE_OPTIONS}
-    defaults = {**recipe_defaults, **entry.defaults, **protocol.options_for(model)}
-    given = dict(values or {})
-    for key in given.keys() - defaults.keys():
-        raise unknown(f"{entry.name} option", key, defaults)
-    for item in filter(None, listed.split(",")):
-        key, equals, value = (part.strip() for part in item.partition("="))
-        key = key if key in defaults else key.lower().replace("-", "_")
+    entry = registry.current(name) if isinstance(text, str) else text
+    model, defaults = entry.model_class, _defaults(entry, protocol, overrides)
+    given = plain(values or {})
+    for key, value in given.items():
         if key not in defaults:
-            raise unknown(f"{entry.name} option", key, defaults, f"It takes {', '.join(defaults)}.")
-        if not equals:
-            raise InputError(f"Give {key} a value, as in {entry.name}:{key}={defaults[key]}.")
-        given[key] = _value(key, value, defaults[key])
-    given = {key: value for key, value in given.items() if value != defaults[key]}
-    chosen = {**protocol.options_for(model), **given}
-    options = {key: value for key, value in chosen.items() if key in entry.defaults and value != entry.defaults[key]}
+            raise unknown(f"{entry.name} option", key, defaults)
+        if key not in entry.defaults and not isinstance(defaults[key], bool):
+            given[key] = (whole_number if isinstance(defaults[key], int) else number)(key, value)
+    given |= {key: _value(key, value, defaults[key]) for key, value in _texts(entry, listed, defaults).items()}
+    given = {key: value for key, value in given.items() if value != plain(defaults[key])}
+    options = {
+        key: tuple(value) if isinstance(value, list) and isinstance(entry.defaults[key], tuple) else value
+        for key, value in {**protocol.options_for(model), **given}.items()
+        if key in entry.defaults and plain(value) != plain(entry.defaults[key])
+    }
     recipe = protocol.recipe_for(model, {**overrides, **{k: v for k, v in given.items() if k not in entry.defaults}})
-    if given.keys() & entry.defaults.keys():
+    if given.keys() & entry.defaults.keys() and (reason := refusal(entry, options)):
+        raise RefusedOptions(f"{entry.name} cannot be built with these options. {reason}")
+    return Spec(entry, options, recipe, _info(entry, given, defaults))
+
+
+def _grid(text: str, protocol: Protocol, overrides: Mapping[str, Any]) -> list[Spec]:
+    """Every combination of the values that `/` lists, less those that the model refuses."""
+    name, _, listed = text.partition(":")
+    entry = registry.current(name)
+    defaults = _defaults(entry, protocol, overrides)
+    axes = {
+        key: _alternatives(entry, key, each, defaults[key]) for key, each in _texts(entry, listed, defaults).items()
+    }
+    if math.prod(map(len, axes.values())) > _MOST_SETTINGS:
+        raise InputError(f"A grid can have at most {_MOST_SETTINGS:,} settings, and that of {entry.name} has more.")
+    specs, refused = [], {}
+    for point in (dict(zip(axes, each, strict=True)) for each in product(*axes.values())):
         try:
-            with torch.random.fork_rng([]):
-                entry.create(16, 2, **options)
-        except Exception as error:
-            raise InputError(f"{entry.name} cannot be built with these options. {explain(error)}") from None
-    info = ModelInfo(
-        entry.name,
-        model.display_name,
-        given,
-        entry.revision,
-        model.graph,
-        model.transductive,
-        model.variant,
-        {key: _storable(defaults[key]) for key in entry.defaults if key not in given},
-    )
-    return Spec(entry, options, recipe, info)
+            specs.append(
+                parse_spec(entry, protocol, overrides, {k: _value(k, v, defaults[k]) for k, v in point.items()})
+            )
+        except RefusedOptions as error:
+            refused[spec_text(entry.name, point)] = error
+    for setting, reason in refused.items():
+        if not specs:
+            raise reason
+        log.warning("%s is left out of the grid. %s", setting, reason)
+    return specs
+
+
+def _members(name: str) -> list[str]:
+    """A group's members, or the model itself. A model goes before a group of the same name."""
+    key = plain_name(name)
+    if key not in map(plain_name, registry.list_models()):
+        for group in registry.groups():
+            if plain_name(group) == key:
+                for member in registry.groups()[group]:
+                    registry.current(member)  # an edit may have changed the group
+                return registry.list_models(group)
+        owner, _, kind = name.lower().replace("_", "-").rpartition("-")
+        if kind in ("ablation", "grid") and owner:
+            owner = registry.find(owner).name
+            raise InputError(
+                f"No model declares variant_of={owner!r}, so it has no ablation."
+                if kind == "ablation"
+                else f"{owner} declares no search_space. List the values yourself, as in {owner}:lr=3e-4/1e-3."
+            )
+    return [name]
 
 
 def parse_specs(texts: Iterable[str], protocol: Protocol, overrides: Mapping[str, Any]) -> list[Spec]:
-    """Specs once each, with groups opened. Options after a group's name go to all its members."""
-    groups = {plain_name(name): members for name, members in registry.groups().items()}
+    """Specs once each, with groups and grids opened. Options after a group's name go to all its members."""
     specs: dict[str, Spec] = {}
     for text in texts:
+        if not isinstance(text, str):
+            raise InputError(f"A model is given by its name, not as {text!r}.")
         name, _, options = text.partition(":")
-        for member in groups.get(plain_name(name), [name]):
-            joined = member + ("," if ":" in member else ":") + options if options else member
-            spec = parse_spec(joined, protocol, overrides)
-            specs.setdefault(spec.info.spec, spec)
+        for member in _members(name):
+            for spec in _grid(member + ("," if ":" in member else ":") + options, protocol, overrides):
+                specs.setdefault(spec.info.spec, spec)
     return list(specs.values())

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from mil_bench.data.splits import inner_folds
@@ -82,10 +81,6 @@ def evaluate(model: MILModel, bags: BagSet) -> Output:
     return output
 
 
-def probabilities_of(output: Output) -> np.ndarray:
-    return output.logits.double().softmax(1).cpu().numpy()
-
-
 def prepare(
     model: MILModel,
     train: BagSet,
@@ -117,7 +112,7 @@ class Trace:
     train_ms: list[float] = field(default_factory=list)
     evaluate_ms: list[float] = field(default_factory=list)
     validation_losses: list[float] = field(default_factory=list)
-    probabilities: list[np.ndarray] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)  # for the test bags
     instance_scores: list[np.ndarray] = field(default_factory=list)
 
 
@@ -143,12 +138,12 @@ def train_epochs(
         with timed(train.device, trace.evaluate_ms):
             if test:
                 output = evaluate(model, test)
-                trace.probabilities.append(probabilities_of(output))
+                trace.outputs.append(output.logits.cpu())
                 if keep_instance_scores and output.instance_scores is not None:
                     trace.instance_scores.append(output.instance_scores.cpu().numpy())
             if validation and unlabelled:
                 logits = evaluate(model, unlabelled).logits
-                trace.validation_losses.append(float(F.cross_entropy(logits, train.layout.tensor(validation.classes))))
+                trace.validation_losses.append(float(train.objective(logits, train.layout.tensor(validation.classes))))
         if after_epoch:
             after_epoch()
         if patience and epoch - int(np.argmin(trace.validation_losses)) >= patience:

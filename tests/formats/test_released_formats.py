@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from harness.support import CPU, fitted, random_bags, toy_dataset
 
+import mil_bench
 from mil_bench import load_results
-from mil_bench.apply.saving import load_model
+from mil_bench.prediction.saving import load_model
 from mil_bench.report import terminal_table
 
 STORED = Path(__file__).with_name("version1")
@@ -20,13 +21,27 @@ def test_a_version_1_record_opens_whole():
     for record, path in zip(records, sorted(STORED.glob("results/**/*.json")), strict=True):
         written = json.loads(path.read_text())
         del written["format"], written["checksum"]
-        assert {name: asdict(record)[name] for name in written} == written
+        read = asdict(record)
+        for part in ("dataset", "model"):
+            read[part] = {name: read[part][name] for name in written[part]}
+        assert {name: read[name] for name in written} == written
+        assert record.model.groups == ["paper", "all"]
     assert len(records) == 2 and "ABMIL" in terminal_table(records)
 
 
 def test_a_version_1_model_predicts_what_it_did():
     probabilities, _ = load_model(STORED / "model").predict(toy_dataset(4, seed=1), CPU)
     assert probabilities[:, 1] == pytest.approx(json.loads((STORED / "predictions.json").read_text()), abs=1e-5)
+
+
+def test_former_names_still_work():
+    from mil_bench.apply.estimator import MILClassifier  # where released pickles look for it
+
+    from mil_bench.layers.batch import Allowance, Batch, CacheBudget
+
+    batch = Batch.of(random_bags([2, 3]))
+    assert (MILClassifier, Allowance, Batch.times) == (mil_bench.MILClassifier, CacheBudget, Batch.project)
+    assert batch.turns is batch.step_positions
 
 
 @pytest.mark.filterwarnings("ignore:RGMIL has too few")

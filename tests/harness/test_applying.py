@@ -129,3 +129,32 @@ def test_the_estimator_refuses_bad_input(bags):
             MILClassifier().fit([X[0], bad], y[:2])
     with pytest.raises(ValueError, match="continuous"):
         MILClassifier().fit(X, np.linspace(0, 1, 60))
+
+
+def test_the_estimator_matches_columns_by_name(bags):
+    frames = [pd.DataFrame(bag, columns=list("aAcdef")) for bag in bags[0]]
+    turned = [frame[list("fedcAa")] for frame in frames]
+    estimator = MILClassifier("meanmil", epochs=3).fit(frames[:30] + turned[30:], bags[1])
+    expected = MILClassifier("meanmil", epochs=3).fit(*bags).predict_proba(bags[0])
+    for X in (frames, turned, bags[0]):
+        np.testing.assert_array_equal(estimator.predict_proba(X), expected)
+    assert list(estimator.feature_names_in_) == list("aAcdef")
+    with pytest.raises(InputError, match=r"Missing: f\. Extra: g"):
+        estimator.predict([frames[0].rename(columns={"f": "g"})])
+
+
+def test_the_estimator_takes_nested_options_and_numpys_values(bags):
+    estimator = MILClassifier(
+        "meanmil", epochs=np.int64(1), batch_size=np.int32(30), random_state=np.random.RandomState(0)
+    )
+    search = GridSearchCV(estimator, {"options__width": np.array([2, 4])}, cv=2).fit(
+        [b.tolist() for b in bags[0]], list(bags[1])
+    )
+    best = pickle.loads(pickle.dumps(search.best_estimator_))
+    assert (
+        best.fitted_.model.embed.weight.shape[1]
+        == best.get_params()["options__width"]
+        == search.best_params_["options__width"]
+    )
+    with pytest.raises(InputError, match="epochs takes one whole number"):
+        MILClassifier(epochs=[1, 2]).fit(*bags)

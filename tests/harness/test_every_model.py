@@ -10,8 +10,8 @@ import torch
 import mil_bench
 from harness.support import CPU, MODELS, NEURAL, fitted, random_bags, recipe_of, toy_dataset
 from mil_bench import BagSet, registry
-from mil_bench.apply.fitted import fit_model
-from mil_bench.apply.saving import load_model, save_model
+from mil_bench.prediction.fitted import fit_model
+from mil_bench.prediction.saving import load_model, save_model
 from mil_bench.training.fold import FoldSettings, run_fold
 from mil_bench.training.protocols import FAIR, PAPER
 from mil_bench.training.specs import parse_spec

@@ -1,16 +1,22 @@
 """Plug-ins, entry points, and the checker with a broken model for each fault."""
 
+import ast
+import re
 import sys
 
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 
 import baselines
 import mil_bench
-from harness.support import outcomes, toy_dataset
+from harness.support import ROOT, outcomes, toy_dataset
 from mil_bench import InputError, MILModel, Output, check_model, registry
 from mil_bench.cli import main
+from mil_bench.report.selection import select
+from mil_bench.training.protocols import FAIR
+from mil_bench.training.specs import parse_specs
 
 pytestmark = pytest.mark.usefixtures("own_registry")
 
@@ -33,7 +39,6 @@ def model_text(name="mine", cls="Mine", pool="mean"):
 
 def revisions(path, text):
     path.write_text(text)
-    registry._plugins.clear()
     return {name: registry.find(name).revision for name in registry.load_plugin(path)}
 
 
@@ -53,6 +58,7 @@ def test_the_hash_follows_imports_and_base_classes_but_not_comments(tmp_path):
     helper.write_text("SIZE = 1")
     first = revisions(plugin, text)
     assert revisions(plugin, text + "# a remark\n") == first
+    assert revisions(tmp_path / "m.py", HEAD + model_text()) == {"mine": "source:1651cd23d1dd1ef6"}  # as first released
     assert revisions(plugin, text.replace(".mean", ".amax"))["child"] != first["child"]
     helper.write_text("SIZE = 2")
     assert revisions(plugin, text)["mine"] != first["mine"]
@@ -129,6 +135,39 @@ def test_a_plain_module_may_return_its_logits_in_the_usual_forms(form):
     torch.testing.assert_close(model(bag).logits[0].softmax(0), Plain.forward(model.module, bag).softmax(0))
 
 
+class Auxiliary(Plain):
+    def __init__(self, in_dim, num_classes):
+        super().__init__(in_dim, num_classes)
+        self.extra = nn.Linear(in_dim, num_classes)
+
+    def forward(self, bag, label=None):
+        result = {"logits": super().forward(bag), "instance_scores": bag[:, :1]}
+        if label is not None:
+            loss = nn.functional.cross_entropy(self.extra(bag).mean(0), label)
+            result["losses"] = {"extra": loss}
+        return result
+
+
+def test_a_plain_module_takes_labels_and_gives_losses_and_instance_scores():
+    model, bags = registry.entry_of(Auxiliary).create(3, 2), [torch.randn(4, 3), torch.randn(2, 3)]
+    output = model(mil_bench.Batch.of(bags, [1, 0]))
+    alone = [model.module(bag, torch.tensor(label))["losses"]["extra"] for bag, label in zip(bags, [1, 0], strict=True)]
+    torch.testing.assert_close(output.losses, {"extra": sum(alone) / 2})
+    assert torch.equal(output.instance_scores, torch.cat(bags)[:, 0]) and model(bags).losses == {}
+    assert check_model(Auxiliary)
+
+
+class LossInVain(Plain):
+    def forward(self, bag):
+        return {"logits": super().forward(bag), "aux_loss": self.net(bag).square().mean()}
+
+
+class LossFirst(Plain):
+    def forward(self, bag, labels=None):
+        logits = super().forward(bag)[None]
+        return (logits,) if labels is None else (nn.functional.cross_entropy(logits, labels), logits)
+
+
 class Packed(MILModel):
     def __init__(self, in_dim, num_classes):
         super().__init__()
@@ -198,6 +237,8 @@ class WrongShape(Plain):
         (Blind, "learns a planted signal", "was not learned"),
         (NoisyAtEvaluation, "evaluation repeats", "noise"),
         (DividesByLength, "all-zero instances", "not finite"),
+        (LossInVain, "all that it returns is used", "'aux_loss' looks like a loss"),
+        (LossFirst, "trains and returns logits", "return its logits first"),
         (WrongShape, "trains and returns logits", "not 2 logits"),
     ],
 )
@@ -212,3 +253,74 @@ def test_the_check_command(tmp_path, capsys):
     assert main(["check", "declared"]) == 0
     assert main(["check", "undeclared"]) == 1
     assert "FAILED  order does not matter" in capsys.readouterr().out
+
+
+STUDIED = """
+@mil_bench.register("mine", caveats="It is a toy.", groups="toys")
+class Mine(nn.Module):
+    search_space = {"width": [4, 8], "lr": [1e-3, 1e-2]}
+    groups = 4  # of its own, and no declaration
+
+    def __init__(self, in_dim, num_classes, width=8, pool="mean", sizes=(1, 2), weights="a"):
+        super().__init__()
+        self.net, self.pool = nn.Sequential(nn.Linear(in_dim, width), nn.Linear(width, num_classes)), pool
+
+    def forward(self, bag):
+        return getattr(self.net(bag), self.pool)(0)
+
+for pool in ("sum", "amax"):
+    mil_bench.register(f"mine-{pool}", options={"pool": pool}, variant_of="mine")(Mine)
+"""
+
+
+def test_a_plugin_gets_an_ablation_and_a_grid(tmp_path):
+    (tmp_path / "m.py").write_text(HEAD + STUDIED)
+    options = {"epochs": 1, "folds": 2, "jobs": 1, "results": tmp_path, "reports": tmp_path, "versus": "mine"}
+    records = mil_bench.run(
+        toy_dataset(), ["mine-ablation", "mine-grid", "meanmil"], plugin=tmp_path / "m.py", **options
+    )
+    sizes = {
+        name: len(pd.read_csv(tmp_path / f"fair/tables/{name}-acc.csv")) for name in ("comparison", "ablation", "grid")
+    }
+    assert sizes == {"comparison": 2, "ablation": 3, "grid": 4}
+    assert {"ablation.png", "grid.png"} <= {path.name for path in (tmp_path / "fair/figures").iterdir()}
+    assert "mine: It is a toy." in (tmp_path / "fair/tables/comparison-acc.tex").read_text()
+    assert "mine less the row" in (tmp_path / "fair/tables/intervals-acc.md").read_text()
+    counts = {
+        group: len(select(records, models=[group])) // 2 for group in ("mine-ablation", "mine-grid", "toys", "all")
+    }
+    assert counts == {"mine-ablation": 3, "mine-grid": 4, "toys": 1, "all": 2}
+
+
+def test_a_path_and_a_list_are_one_value_each(tmp_path):
+    revisions(tmp_path / "m.py", HEAD + STUDIED)
+    (spec,) = parse_specs(["mine:weights=runs/1/a.pt,sizes=[3,4]"], FAIR, {})
+    assert spec.options == {"weights": "runs/1/a.pt", "sizes": (3, 4)}
+    assert parse_specs([spec.info.spec], FAIR, {})[0].options == spec.options
+    assert len(parse_specs(["mine:pool=mean/sum"], FAIR, {})) == 2
+
+
+def test_public_ways_to_build_a_model():
+    from gdfmil import GDFMIL
+
+    assert isinstance(mil_bench.create_model("gdfmil", 5, 3), GDFMIL)
+    layer, bag = mil_bench.InputLinear(4, 2), torch.eye(4)
+    torch.testing.assert_close(layer(mil_bench.Batch.of([bag], sparse=True)), layer(bag))
+
+
+def test_the_harness_names_no_model():
+    entries = map(registry.find, registry.pins())
+    names = "|".join({re.escape(name) for entry in entries for name in (entry.name, entry.model_class.display_name)})
+    found = []
+    for path in (ROOT / "mil_bench").rglob("*.py"):
+        tree = ast.parse(path.read_text())
+        prose = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        texts = [node for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in prose]
+        found += [path.relative_to(ROOT).as_posix() for node in texts if re.search(rf"\b({names})\b", str(node.value))]
+    # A download's address, the packages to import, and the comparison with the paper's own figures.
+    assert sorted(found) == [
+        "mil_bench/data/catalogue.py",
+        "mil_bench/registry/imports.py",
+        "mil_bench/report/published/__init__.py",
+        "mil_bench/report/sections/versus_paper.py",
+    ]

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
@@ -19,11 +17,11 @@ from mil_bench.data.options import ReadOptions
 from mil_bench.data.scaling import fit_scaling
 from mil_bench.data.splits import inner_folds, with_validation
 from mil_bench.data.subsampling import subsample
+from mil_bench.metrics import instance_auc
 from mil_bench.runner.plan import make_splits
-from mil_bench.runner.settings import RunSettings
 from mil_bench.training.fold import FoldSettings, run_fold
-from mil_bench.training.metrics import instance_auc, score_epochs
 from mil_bench.training.protocols import FAIR, PAPER
+from mil_bench.training.settings import RunSettings
 from mil_bench.training.trainer import Stepper
 
 
@@ -160,26 +158,6 @@ def test_bags_left_on_disk_give_the_same_result(name, monkeypatch):
     np.testing.assert_allclose(
         fold_of(dataset, split, FAIR, name, epochs=3)["probabilities"], resident["probabilities"]
     )
-
-
-@settings(derandomize=True, max_examples=40, deadline=None, database=None)
-@given(st.integers(2, 4), st.integers(0, 2**20))
-def test_metrics_equal_scikit_learns(classes, seed):
-    random = np.random.default_rng(seed)
-    labels = np.concatenate([np.arange(classes), random.integers(classes, size=7)])
-    weights = random.integers(1, 4, size=(2, len(labels), classes))  # many ties
-    probabilities = weights / weights.sum(2, keepdims=True)
-    ours = score_epochs(probabilities, labels, auc_from_labels=False)
-    for epoch, rows in enumerate(probabilities):
-        assert ours["acc"][epoch] == pytest.approx(metrics.accuracy_score(labels, rows.argmax(1)))
-        assert ours["f1"][epoch] == pytest.approx(metrics.f1_score(labels, rows.argmax(1), average="macro"))
-        auc = metrics.roc_auc_score(labels, rows[:, 1] if classes == 2 else rows, multi_class="ovr")
-        assert ours["auc"][epoch] == pytest.approx(auc)
-
-
-def test_a_fold_of_one_class_has_no_auc():
-    scores = score_epochs(np.array([[[0.2, 0.8], [0.1, 0.9]]]), np.array([1, 1]), auc_from_labels=False)
-    assert scores["f1"][0] == 1 and np.isnan(scores["auc"][0])
 
 
 def test_instance_auc_is_taken_inside_each_mixed_bag():

@@ -4,9 +4,10 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, make_dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -16,12 +17,13 @@ from harness.support import ROOT, TOY_MODELS, outcomes, toy_dataset, write_table
 from mil_bench import InputError, registry
 from mil_bench.cli import main
 from mil_bench.data.options import ReadOptions
+from mil_bench.data.splits import Split
 from mil_bench.report.collect import collect
-from mil_bench.runner.plan import in_order, plan
+from mil_bench.runner.plan import hash_splits, in_order, plan
 from mil_bench.runner.progress import Forecast
-from mil_bench.runner.settings import RunSettings
 from mil_bench.store import folder as store
 from mil_bench.training.protocols import PROTOCOLS
+from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import parse_specs
 
 RUN = {"models": ["abmil", "gdfmil", "rgmil", "mind"], "epochs": 2, "folds": 3, "device": "cpu", "quiet": True}
@@ -87,6 +89,83 @@ def test_the_key_covers_all_that_changes_the_numbers():
     assert key() == key(repeats=3) == key("AB-MIL:width=512") == key(epochs=30, folds=5, select="last")
 
 
+RELEASED_KEYS = {
+    "081c2ed8577f": {},
+    "a1576e0d9f8f": {"model": "meanmil:width=8"},
+    "7c1a61d111e7": {"model": "mind"},
+    "581a67d99c4e": {"model": "clamsb", "protocol": "paper"},
+    "e73083d1fc49": {"folds": 4, "seed": 1, "epochs": 3, "batch_size": 3},
+    "85064acb6cfa": {"select": "val", "patience": 2},
+    "54240324df9e": {"max_instances": 3},
+    "fb0557839adf": {"splits": "s.csv"},
+    "0649d048a336": {"splits": "s.csv", "select": "val"},
+}
+
+
+def test_keys_are_those_of_the_first_release(tmp_path, monkeypatch):
+    """A change here orphans every fold that users have stored."""
+    monkeypatch.chdir(tmp_path)
+    Path("s.csv").write_text("bag,fold\n" + "".join(f"b{index},{index // 10}\n" for index in range(30)))
+    assert [key(**{"model": "meanmil", "lr": 1e-3, **each}) for each in RELEASED_KEYS.values()] == list(RELEASED_KEYS)
+
+
+def test_a_new_setting_changes_no_key_at_its_default(monkeypatch):
+    usual, fair = key(), PROTOCOLS["fair"]
+    grown = make_dataclass("Grown", [("novelty", float, 0.0)], bases=(type(fair.recipe),), frozen=True)
+    for value in (0.0, 0.5):
+        monkeypatch.setitem(PROTOCOLS, "fair", replace(fair, recipe=grown(**asdict(fair.recipe), novelty=value)))
+        assert (key() == usual) == (value == 0)
+
+
+def test_given_training_and_validation_bags_are_in_the_key():
+    parts = [([0, 1, 2, 3], []), ([0, 1, 2], []), ([0, 1, 3], []), ([0, 1, 2], [3]), ([0, 1, 3], [2])]
+    splits = [Split(np.array(train), np.array([4, 5]), np.array(held), bool(held)) for train, held in parts]
+    assert len({hash_splits([[split]], 6) for split in splits}) == 5
+
+
+def test_numpys_values_are_taken_as_pythons(first, no_training):
+    folder, records = first
+    given = {"models": np.array(RUN["models"]), "epochs": np.int64(2), "folds": np.int32(3), "seed": np.uint16(3407)}
+    assert (
+        mil_bench.run(toy_dataset(), **RUN | given, jobs=np.int8(1), results=folder / "results", reports=None)
+        == records
+    )
+    assert RunSettings(seed=np.random.RandomState(0)) == RunSettings(seed=np.random.RandomState(0)) != RunSettings()
+    for bad in (
+        {"lr": [0.1, 0.2]},
+        {"folds": 2.5},
+        {"seed": None},
+        {"jobs": "2"},
+        {"models": [3]},
+        {"protocol": ["fair"]},
+    ):
+        with pytest.raises(InputError):
+            mil_bench.run(toy_dataset(), **RUN | bad, results=folder / "results", reports=None)
+
+
+def test_a_slash_lists_a_grid(caplog):
+    def specs(text):
+        return [spec.info.spec for spec in parse_specs([text], PROTOCOLS["fair"], {})]
+
+    assert specs("abmil:lr=0.5/0.25,width=8/512") == [f"abmil:lr={r}{w}" for r in (0.5, 0.25) for w in (",width=8", "")]
+    assert specs("gdfmil:bag_path=off/multihead") == ["gdfmil:bag_path=off", "gdfmil:bag_path=multihead"]
+    assert len(specs("gdfmil:clusters=10/20,neighbors=10/20")) == 3
+    assert "gdfmil:clusters=10,neighbors=20 is left out" in caplog.text
+
+
+def test_a_packed_folder_reads_and_serves_as_before(first, no_training, tmp_path, caplog):
+    folder, records = first
+    shutil.copytree(folder / "results", tmp_path, dirs_exist_ok=True)
+    assert main(["pack", "--results", str(tmp_path)]) == 0 and not list(tmp_path.rglob("*.json"))
+    assert mil_bench.load_results(tmp_path) == mil_bench.load_results(folder / "results")
+    assert mil_bench.run(toy_dataset(), **RUN, results=tmp_path, reports=None) == records
+    packed = tmp_path / "fair/toy.jsonl.xz"
+    packed.write_bytes(cut := packed.read_bytes()[:-200])
+    assert len(mil_bench.load_results(tmp_path)) < 12 and "toy.jsonl.xz is damaged" in caplog.text
+    store.save(tmp_path, records[0])
+    assert main(["pack", "--results", str(tmp_path)]) == 2 and packed.read_bytes() == cut
+
+
 def test_a_damaged_file_is_named_and_its_fold_run_again(first, tmp_path, caplog):
     folder, records = first
     shutil.copytree(folder / "results", tmp_path, dirs_exist_ok=True)
@@ -103,10 +182,10 @@ def test_a_newer_format_is_refused_by_name_and_left(first, no_training, tmp_path
     folder, records = first
     shutil.copytree(folder / "results", tmp_path, dirs_exist_ok=True)
     path = store.record_path(tmp_path, records[0])
-    path.write_text(newer := json.dumps({"format": 2, "unheard_of": 1}))
-    with pytest.raises(InputError, match=f"{path.name} has format version 2"):
+    path.write_text(newer := json.dumps({"format": 99, "unheard_of": 1}))
+    with pytest.raises(InputError, match=f"{path.name} has format version 99"):
         mil_bench.run(toy_dataset(), **RUN, results=tmp_path, reports=None)
-    with pytest.raises(InputError, match=f"{path.name} has format version 2"):
+    with pytest.raises(InputError, match=f"{path.name} has format version 99"):
         mil_bench.load_results(tmp_path)
     assert path.read_text() == newer
 
@@ -138,6 +217,13 @@ def test_failed_folds_are_recorded_and_the_rest_go_on(tmp_path, monkeypatch, cap
         ("--models gdfmil:clusters=many", "takes a whole number"),
         ("--models gdfmil:clusters", "Give clusters a value"),
         ("--models gdfmil:neighbors=11", "neighbors cannot exceed clusters"),
+        ("--models gdfmil:neighbors=11/12", "neighbors cannot exceed clusters"),
+        ("--models abmil:lr=1e-3/fast", "takes a number, not 'fast'"),
+        ("--models abmil-ablation", "No model declares variant_of='abmil'"),
+        ("--models mind-grid", "mind declares no search_space"),
+        ("--models abmil --versus dsmil", "--versus takes one of the models"),
+        ("--models abmil --rerun dsmil", "--rerun takes one of the models"),
+        ("--metrics auroc", "Did you mean 'auc'"),
         ("--datasets news.ab", "Did you mean 'news."),
         ("--datasets musk", "Did you mean 'musk"),
         ("--datasets nwes.aa", "Did you mean 'news.aa'"),

@@ -1,13 +1,14 @@
 """Made-up records, with scores that follow from their labels and probabilities."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
 from mil_bench.report import published
+from mil_bench.store.migration import migrate
 from mil_bench.store.record import DatasetInfo, ModelInfo, Record
 from mil_bench.text import digest, plain_name
 
@@ -47,7 +48,8 @@ def model_info(name: str, options: dict[str, Any], revision: str) -> ModelInfo:
     family = name.startswith("gdfmil")
     defaults = {key: 10 for key in ("clusters", "neighbors") if family and key not in options}
     graph = family or display in GRAPH.split()
-    return ModelInfo(name, display, options, revision, graph, name == "baggraph", name in VARIANTS, defaults)
+    info = ModelInfo(name, display, options, revision, graph, name == "baggraph", name in VARIANTS, defaults)
+    return ModelInfo(**migrate({"model": asdict(info), "settings": {"lr": 1e-3}}, 1)["model"])
 
 
 def score(labels: np.ndarray, positive: np.ndarray) -> dict[str, float | None]:
@@ -129,6 +131,15 @@ def grid(datasets: list[str]) -> list[Record]:
 def full_study() -> list[Record]:
     """23 models on the paper's 24 datasets, with the ablation and the grid."""
     return cells(NAMES, sorted(published.datasets())) + grid(STUDY) + ablation(STUDY)
+
+
+def scored(model: str, dataset: str, *accuracies: float) -> list[Record]:
+    """A cell with these accuracies, one for all folds or one for each, in steps of 0.05."""
+    records = []
+    for record, accuracy in zip(cell(model, dataset), accuracies * (5 // len(accuracies)), strict=True):
+        predicted = np.where(np.arange(20) < round(20 * accuracy), record.labels, 1 - np.array(record.labels))
+        records.append(replace(record, probabilities=np.eye(2)[predicted].tolist()))
+    return records
 
 
 def failed(record: Record, reason: str = "the loss is NaN") -> Record:

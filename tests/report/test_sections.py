@@ -74,7 +74,7 @@ def test_only_an_unchanged_paper_run_is_called_a_reproduction():
 
 
 def test_the_shipped_figures_cover_the_paper():
-    assert (len(published.datasets()), len(published.models())) == (24, 20)
+    assert len(published.datasets()) == 24
     for table in ("scores", "timings"):
         assert set(published.suspects(table)) < set(published.figures(table))
 
@@ -82,40 +82,38 @@ def test_the_shipped_figures_cover_the_paper():
 def test_heat_maps_put_each_setting_in_its_place():
     records = grid(["news.aa"])
     scores = [r.scores["acc"] for r in records if r.model.spec == "gdfmil-m:clusters=100,neighbors=20"]
-    table = variants.grid_tables(context(records).studies.grid, "acc")[1]["GDF-MIL BFEP-M\nnews.aa"]
+    table = variants.grid_tables(context(records).studies.others[-1].table, "acc")[1]["GDF-MIL BFEP-M\nnews.aa"]
     assert table.loc[100, 20] == pytest.approx(sum(scores) / 5)
     assert table.notna().sum(axis=1).to_dict() == {10: 1, 20: 2, 50: 3, 100: 4, 200: 5}
 
 
-def with_noise(records, on):
-    """As stored under `fair`, where the noise is off unless an option turns it on."""
+def test_a_third_option_gets_heat_maps_of_its_own():
+    def warm(record):
+        return replace(
+            record,
+            key=record.key + "w",
+            model=replace(record.model, options={**record.model.options, "temperature": 2}),
+        )
 
-    def changed(record):
-        place = "options" if on else "defaults"
-        values = {**getattr(record.model, place), "noise_at_evaluation": on}
-        return replace(record, key=f"{record.key}{on}", model=replace(record.model, **{place: values}))
-
-    return list(map(changed, records))
-
-
-def test_a_grid_with_the_noise_on_gets_its_own_heat_maps():
-    off, on = (with_noise(grid(["news.aa"]), on) for on in (False, True))
-    maps = variants.grid_tables(context(off + on).studies.grid, "acc")
+    usual = [
+        replace(r, model=replace(r.model, defaults={**r.model.defaults, "temperature": 1})) for r in grid(["news.aa"])
+    ]
+    others = list(map(warm, usual))
+    maps = variants.grid_tables(context(usual + others).studies.others[-1].table, "acc")
     assert {title: table.count().sum() for panel in maps for title, table in panel.items()} == {
-        f"GDF-MIL{path}{noise}\nnews.aa": 15 for path in ("", " BFEP-M") for noise in ("", ", noise on")
+        f"GDF-MIL{path} (temperature={value})\nnews.aa": 15 for path in ("", " BFEP-M") for value in (1, 2)
     }
-    assert select(off + on, models=["gdfmil-grid"]) == off
-    assert select(on, models=["gdfmil-grid"]) == on
+    assert select(usual + others, models=["gdfmil-grid"]) == usual
+    assert select(usual + others, models=["gdfmil-grid:temperature=2"]) == others
 
 
-@pytest.mark.parametrize("on", [False, True])
-def test_the_studies_are_whole_either_way_and_warn_when_the_noise_is_off(on):
+def test_each_models_studies_are_whole_and_apart():
     settings = [record for record in grid(["news.aa"]) if record.model.options]
-    found = variants.section(context(with_noise(ablation(["news.aa"], repeats=1) + settings, on)))
-    tables = {table.name: table for table in found.tables}
-    assert [len(tables[name].rows) for name in ("ablation-acc", "ablation-intervals-acc", "grid-acc")] == [6, 6, 30]
-    remarks = [tables["ablation-acc"].notes, tables["grid-acc"].notes, *(picture.caption for picture in found.pictures)]
-    assert [variants.NOISELESS in remark for remark in remarks] == [not on] * 4
+    rates = [record for rate in (0.1, 0.01) for record in cell(options={"lr": rate})]
+    found = variants.section(context(ablation(["news.aa"], repeats=1) + settings + rates + cell()))
+    sizes = {table.name: len(table.rows) for table in found.tables}
+    assert sizes == {"ablation-acc": 6, "ablation-intervals-acc": 6, "grid-acc": 30, "grid-abmil-acc": 3}
+    assert [picture.name for picture in found.pictures] == ["ablation", "grid", "grid-abmil"]
 
 
 def test_a_gap_gets_the_command_that_fills_it():

@@ -1,7 +1,6 @@
 """The tests, against cases worked by hand."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,7 @@ from mil_bench.report.ranking import complete_block
 from mil_bench.report.sections import significance, summary
 from mil_bench.report.sections.intervals import interval_table
 from report.reading import context, texts
-from report.synthetic import SEVEN, cell, cells
-
-
-def scored(model, dataset, *accuracies):
-    values = accuracies * 5 if len(accuracies) == 1 else accuracies
-    return [replace(r, scores={"acc": value}) for r, value in zip(cell(model, dataset), values, strict=True)]
+from report.synthetic import SEVEN, cell, cells, scored
 
 
 def significance_of(records):

@@ -62,7 +62,7 @@ def test_failed_and_partial_cells_get_a_reason_and_no_score():
 
 def test_a_score_undefined_in_some_folds_is_marked():
     first, *rest = cell()
-    found = table([replace(first, scores={**first.scores, "auc": None}), *rest], "auc")
+    found = table([replace(first, labels=[1] * 20), *rest], "auc")
     assert found.rows[0][1].text == shown([record.scores["auc"] for record in rest]) + " (4)"
 
 
@@ -84,7 +84,7 @@ def test_only_the_newest_version_is_shown():
     old = [replace(record, finished="2030-01-01T00:00:00Z") for record in cell(revision="9", skill=0)]
     found = table(old + cell(revision="10", skill=9))
     assert texts(found)["ABMIL"]["news.aa"] == "1.000 ± 0.000"
-    assert "Only the newest is shown" in found.notes[0]
+    assert "The one last asked for is shown" in found.notes[0]
     edited = [replace(record, finished="2030-01-01T00:00:00Z") for record in cell(revision="source:a", skill=9)]
     assert texts(table(edited + cell(revision="source:b", skill=0)))["ABMIL"]["news.aa"] == "1.000 ± 0.000"
 
@@ -98,7 +98,7 @@ def test_the_main_table_uses_shared_repeats_and_the_ablation_all_of_them():
     records = cell() + ablation(["news.aa"])
     scores = [record.scores["acc"] for record in records if record.model.name == "gdfmil"]
     assert texts(table(records))["GDF-MIL†"]["news.aa"] == shown(scores[:5])
-    assert texts(score_table(context(records).studies.ablation, "acc"))["GDF-MIL†"]["news.aa"] == shown(scores)
+    assert texts(score_table(context(records).studies.others[0].table, "acc"))["GDF-MIL†"]["news.aa"] == shown(scores)
 
 
 def test_studies_stay_out_of_the_main_table_unless_they_are_all_there_is():

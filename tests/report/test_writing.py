@@ -144,6 +144,7 @@ def test_groups_and_options_select_as_in_a_run():
         return {record.dataset.name for record in select(records, datasets)}
 
     assert specs("paper") == {"gamil", "gdfmil"}
+    assert specs("classical") == {"mind"} and len(specs("gdfmil:clusters=10/20/50")) == 3
     assert specs("all") == {"gamil", "gdfmil", "mind"}
     assert specs("gdfmil-ablation") == {"gdfmil", "gdfmil-m", "gdfmil-nobfep"}
     assert len(specs("gdfmil_grid")) == 30

@@ -1,6 +1,7 @@
 """Bags that stay on disk, one .pt, .npy or .h5 file each."""
 
 import pickle
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from mil_bench.errors import InputError
 from mil_bench.text import digest
 
 SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
+_CLOCK_STEP_NS = 2 * 10**9  # a file system may give two writes this close together the same time
 _KEYS = {"features": ("features", "feats", "embeddings"), "coords": ("coords", "coordinates")}
 
 
@@ -73,6 +75,12 @@ class FileCoordinates:
         return None if path is None else _read(path, "coords").get("coords")
 
 
+def _state(path: Path) -> tuple[int, ...]:
+    with reading(path, "a feature file"):
+        status = path.stat()
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+
+
 class FileBags:
     """Reads a bag from its file each time it is asked for. Building it checks every file, one at a time."""
 
@@ -91,7 +99,8 @@ class FileBags:
             located.append(None if coords is None else path)
         self.sizes = np.array(sizes)
         self.width: int = bag.shape[1]
-        self.fingerprint = digest(digests)
+        self.fingerprint, self._digests = digest(digests), digests
+        self._checked: dict[int, tuple[int, ...]] = {}  # how each file stood when its values last matched
         self.coordinates = FileCoordinates(tuple(located)) if any(located) else None
 
     def __len__(self) -> int:
@@ -99,9 +108,15 @@ class FileBags:
 
     def __getitem__(self, index: int) -> np.ndarray:
         path = self.paths[index]
+        before = _state(path)
         bag = as_float32(str(path), _read(path, "features")["features"])
-        if bag.shape != (self.sizes[index], self.width):
-            raise InputError(f"{path} has changed since the dataset was opened.")
+        if not self._checked.get(index) == before == _state(path):
+            if bag_digest(bag) != self._digests[index]:
+                raise InputError(
+                    f"{path} has changed since the dataset was opened. Start again to use it as it is now."
+                )
+            if time.time_ns() - before[0] > _CLOCK_STEP_NS:
+                self._checked[index] = before
         return bag
 
     def __iter__(self) -> Iterator[np.ndarray]:

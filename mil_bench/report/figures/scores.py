@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mil_bench.report.cells import METRICS
+from mil_bench.metrics import METRICS
 from mil_bench.report.document import Picture
 from mil_bench.report.figures.style import Look, canvas, name_rows, picture, room
 from mil_bench.report.ranking import Ranking
@@ -34,8 +34,8 @@ def violins(ranking: Ranking, looks: dict[str, Look], caption: str) -> Picture:
         axes.plot(block.to_numpy().ravel(), places.repeat(block.shape[1]), ".", color="#222222", markersize=3)
         axes.vlines(block.median(axis=1), places - 0.3, places + 0.3, color="black", linewidth=1.5)
         name_rows(axes, shown)
-        axes.set_xlabel(METRICS[ranking.metric])
-        return picture(figure, f"violin-{ranking.metric}", f"{METRICS[ranking.metric]} over datasets", caption)
+        axes.set_xlabel(METRICS[ranking.metric].heading)
+        return picture(figure, f"violin-{ranking.metric}", f"{METRICS[ranking.metric].heading} over datasets", caption)
 
 
 def critical_difference(ranking: Ranking, test: Friedman, looks: dict[str, Look], caption: str) -> Picture:
@@ -63,7 +63,7 @@ def critical_difference(ranking: Ranking, test: Friedman, looks: dict[str, Look]
         axes.xaxis.tick_top()
         axes.spines[["left", "bottom"]].set_visible(False)
         axes.spines["top"].set(visible=True, bounds=(1, count))
-        name = METRICS[ranking.metric]
+        name = METRICS[ranking.metric].heading
         axes.set_title(f"Mean rank by {name} (critical difference {test.critical_difference:.2f})")
         return picture(figure, f"critical-difference-{ranking.metric}", f"Critical differences: {name}", caption)
 

@@ -4,6 +4,7 @@ import csv
 from functools import cache
 from importlib.resources import files
 
+PROPOSED = "gdfmil"
 CITATION = (
     "Zhang, Zhou, Liu and Zhang, Rethinking Multi-Instance Learning Through Graph-Driven Fusion: "
     "A Dual-Path Approach to Adaptive Representation, AAAI 2026, appendix"
@@ -32,8 +33,3 @@ def suspects(table: str) -> dict[tuple[str, str], str]:
 
 def datasets() -> set[str]:
     return {dataset for _, dataset in figures("scores")}
-
-
-def models() -> set[str]:
-    """The paper's 20. It lists GAMIL as a baseline but prints no figure for it."""
-    return {model for model, _ in figures("scores")} | {"gamil"}

@@ -4,8 +4,9 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
+from mil_bench.metrics import METRICS
 from mil_bench.report import captions
-from mil_bench.report.cells import METRICS, Column, Comparison, Row
+from mil_bench.report.cells import Column, Comparison, Row
 from mil_bench.report.collect import assignments, grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
@@ -115,5 +116,5 @@ def _add_pictures(found: Section, context: Context, costs: Costs, caption: str) 
         about = f"Mean score and median training time over {captions.count(block.shape[1], 'dataset')}. {caption}"
         text = " ".join([about, *left_out(fits, block)])
         found.pictures.append(
-            score_against_time(METRICS[ranking.metric], scores, block.median(axis=1), context.looks, text)
+            score_against_time(METRICS[ranking.metric].heading, scores, block.median(axis=1), context.looks, text)
         )

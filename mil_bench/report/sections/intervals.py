@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from mil_bench.metrics import METRICS
 from mil_bench.report import captions
-from mil_bench.report.cells import METRICS, Cell, Comparison, Row, mean
+from mil_bench.report.cells import Cell, Comparison, Row, mean
 from mil_bench.report.document import ABSENT, Entry, Table
 from mil_bench.report.scores import by_row, entry, problems
 from mil_bench.report.stats import corrected_margin
 
 
-def interval_table(comparison: Comparison, metric: str, versus: Row, name: str) -> Table:
+def interval_table(comparison: Comparison, metric: str, versus: Row, name: str, title: str = "Intervals") -> Table:
     header, columns = ["Model"], []
     paired = len(comparison.rows) > 1
     for column in comparison.columns:
@@ -26,7 +27,7 @@ def interval_table(comparison: Comparison, metric: str, versus: Row, name: str) 
         "Intervals are not adjusted for the number of comparisons." * paired + captions.marks(comparison)
     )
     rows, notes = by_row(comparison.rows, columns), [*comparison.notes, *problems(comparison)]
-    title = f"{name.replace('-', ' ').capitalize()}: {METRICS[metric]}"
+    title = f"{title}: {METRICS[metric].heading}"
     return Table(f"{name}-{metric}", title, caption, header, rows, notes, together=1 + paired, spread="margin")
 
 
@@ -41,7 +42,7 @@ def _difference(first: Cell | None, second: Cell | None, metric: str) -> Entry:
         return ABSENT
     if [sorted(record.test) for record in first.records] != [sorted(record.test) for record in second.records]:
         return Entry("other folds", remark="the two were tested on different splits, so their folds cannot be paired")
-    scores = np.array([[r.scores.get(metric) for r in cell.records] for cell in (first, second)], dtype=float)
+    scores = np.array([[r.score(metric) for r in cell.records] for cell in (first, second)], dtype=float)
     differences = scores[0] - scores[1]
     return _interval(differences[~np.isnan(differences)], first, signed=True)
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import product
 
 from mil_bench.report import captions, published, stats
 from mil_bench.report.cells import Column, Comparison, Row
@@ -10,12 +11,10 @@ from mil_bench.report.collect import DOMAINS, grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
 
-STUDY_DATASETS = ("news.aa", "news.cwx", "news.mf", "news.rsb")  # those of the paper's ablation and grid
-
 
 def section(context: Context) -> Section:
     studies, protocol = context.studies, context.main.protocol
-    commands = [found for study in (studies.main, studies.ablation, studies.grid) for found in _gaps(study)]
+    commands = [found for study in (studies.main, *(each.table for each in studies.others)) for found in _gaps(study)]
     specs = list(dict.fromkeys(row.model.spec for row in studies.main.rows))
     if len(studies.main.columns) < stats.FEWEST_DATASETS:
         purpose = f"Tests over datasets and critical-difference diagrams need {stats.FEWEST_DATASETS} datasets:"
@@ -23,9 +22,12 @@ def section(context: Context) -> Section:
     if not published.datasets() & {column.name for column in studies.main.columns} or protocol != "paper":
         purpose = "A reproduction of the published tables has its own report, from runs under the paper protocol:"
         commands.append((purpose, command("paper", ["paper"], ["paper"])))
-    for name, study in (("ablation", studies.ablation), ("grid", studies.grid)):
-        if len(study.rows) < 3:
-            commands.append((f"For GDF-MIL's {name}:", command(protocol, STUDY_DATASETS, [f"gdfmil-{name}"])))
+    sizes = {(each.model, each.kind): len(each.table.rows) for each in studies.others}
+    models = [row.model for row in studies.main.rows if row.model.focus or row == context.versus]
+    for model, kind in product(models, ("ablation", "grid")):
+        if (group := f"{model.name}-{kind}") in model.groups and sizes.get((model.name, kind), 0) < 3:
+            datasets = map(_source, studies.main.columns[:4])
+            commands.append((f"For {model.display_name}'s {kind}:", command(protocol, datasets, [group])))
     text = (
         "Add the --results folder, and any --plugin or reader flags, of the first run. A command runs only the folds "
         "that are not yet stored. Then run python bench.py report again."
@@ -41,6 +43,10 @@ def command(
     for name, value in sorted({**(flags or {}), **({} if protocol == "fair" else {"protocol": protocol})}.items()):
         words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
     return shlex.join(words)
+
+
+def _source(column: Column) -> str:
+    return column.name if column.domain in (*DOMAINS, "digits") else f"PATH/TO/{column.name}"
 
 
 def _gaps(study: Comparison) -> list[tuple[str, str]]:
@@ -61,6 +67,6 @@ def _gaps(study: Comparison) -> list[tuple[str, str]]:
         rows = [row for row, *_ in group]
         purpose = f"To complete {captions.listed((row.label for row in rows), 4)} on "
         purpose += f"{captions.listed((column.label for column in columns), 4)}:"
-        datasets = [c.name if c.domain in (*DOMAINS, "digits") else f"PATH/TO/{c.name}" for c in columns]
+        datasets = map(_source, columns)
         commands.append((purpose, command(study.protocol, datasets, [row.model.spec for row in rows], dict(key))))
     return commands

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mil_bench.metrics import METRICS
 from mil_bench.report import captions, stats
-from mil_bench.report.cells import METRICS
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
 from mil_bench.report.figures.scores import critical_difference
@@ -34,7 +34,7 @@ class Tests:
         """How `versus` stands to this row. The direction is that of the signed ranks, which the test is about."""
         if stats.holm(self.wilcoxon)[label] >= stats.ALPHA:
             return "undecided"
-        return "better" if stats.signed_ranks(self.differences[label]).sum() > 0 else "worse"
+        return "better" if self.ranking.sign * stats.signed_ranks(self.differences[label]).sum() > 0 else "worse"
 
     def omnibus(self) -> str:
         if self.friedman is None:
@@ -95,7 +95,13 @@ class Tests:
         notes = [*(f"For ranks: {note}" for note in self.ranking.notes), *dependence(self.context), *main.notes]
         detail = self.ranking is not self.context.rankings[0]
         return Table(
-            f"tests-{metric}", f"Tests against {versus}: {METRICS[metric]}", caption, header, rows, notes, detail
+            f"tests-{metric}",
+            f"Tests against {versus}: {METRICS[metric].heading}",
+            caption,
+            header,
+            rows,
+            notes,
+            detail,
         )
 
 

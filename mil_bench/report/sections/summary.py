@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from mil_bench.metrics import METRICS
 from mil_bench.report import captions
-from mil_bench.report.cells import METRICS
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
 from mil_bench.report.figures.scores import violins
@@ -30,10 +30,11 @@ def section(context: Context, findings: list[str]) -> Section:
 
 def _leader(ranking: Ranking) -> str:
     ranks, means = ranking.mean_ranks, ranking.block.mean(axis=1).round(10)
-    highest = f"the highest mean, {means.max():.3f}, belongs to {captions.listed(means.index[means == means.max()])}"
+    top = means[(ranking.sign * means).idxmax()]
+    highest = f"the best mean, {top:.3f}, belongs to {captions.listed(means.index[means == top])}"
     leaders = captions.listed(ranks.index[ranks == ranks.min()])
     best = f", and the best mean rank, {ranks.min():.2f}, to {leaders}" * (ranking.block.shape[1] > 1)
-    return f"{METRICS[ranking.metric]}, for {ranking.extent}: {highest}{best}."
+    return f"{METRICS[ranking.metric].heading}, for {ranking.extent}: {highest}{best}."
 
 
 def _table(context: Context, ranking: Ranking) -> Table:
@@ -45,16 +46,16 @@ def _table(context: Context, ranking: Ranking) -> Table:
         return with_best([number(value, style) for value in values.mean(axis=1)[labels]], lowest)
 
     def outcome(label: str) -> Entry:
-        gaps = ranking.differences(versus, label)
+        gaps = ranking.sign * ranking.differences(versus, label)
         tally = f"{(gaps > 0).sum()} / {(gaps == 0).sum()} / {(gaps < 0).sum()}"
         return ABSENT if label == versus else Entry(tally)
 
     columns = {}
     for scope, datasets in scopes.items():
-        columns[f"Mean, {scope}"] = averages(ranking.block[datasets], ".3f", lowest=False)
+        columns[f"Mean, {scope}"] = averages(ranking.block[datasets], ".3f", lowest=ranking.sign < 0)
         columns[f"Rank, {scope}"] = averages(ranking.ranks[datasets], ".2f", lowest=True)
         if scope == "overall":
-            firsts = (ranking.block == ranking.block.max()).sum(axis=1)
+            firsts = (ranking.ranks == ranking.ranks.min()).sum(axis=1)
             columns["Times best"] = [number(firsts[label], ".0f") for label in labels]
             columns[f"{versus} wins / ties / losses"] = [outcome(label) for label in labels]
     sizes = ", ".join(f"{domain} {len(datasets)}" for domain, datasets in domains.items())
@@ -64,6 +65,6 @@ def _table(context: Context, ranking: Ranking) -> Table:
         + captions.marks(main)
     )
     rows = by_row([main.row(label) for label in labels], list(columns.values()))
-    name, title = f"summary-{ranking.metric}", f"Summary: {METRICS[ranking.metric]}"
+    name, title = f"summary-{ranking.metric}", f"Summary: {METRICS[ranking.metric].heading}"
     detail = ranking is not context.rankings[0]
     return Table(name, title, caption, ["Model", *columns], rows, [*ranking.notes, *main.notes], detail, together=2)

@@ -55,7 +55,7 @@ def _add_optimism(found: Section, main: Comparison) -> None:
         "Optimism by dataset",
         f"{meaning} {captions.SPREAD}",
         lambda cell: _best_and_last(cell) @ [1, -1],
-        best=False,
+        best=0,
     )
     found.tables += [
         Table("optimism", "Optimism", caption, header, rows, left_out(best, gains)),

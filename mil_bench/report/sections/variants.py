@@ -1,73 +1,81 @@
-"""The ablation of GDF-MIL and its grid of clusters and neighbours."""
+"""Each model's ablation, and its grid of settings."""
 
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
+from mil_bench.metrics import METRICS
 from mil_bench.report import captions
-from mil_bench.report.cells import METRICS, Comparison, Row
-from mil_bench.report.collect import PROPOSED, assignments, grouped
+from mil_bench.report.cells import Comparison, Row
+from mil_bench.report.collect import assignments, grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
 from mil_bench.report.figures.studies import ablation_bars, heat_maps
 from mil_bench.report.scores import problems, score_table
 from mil_bench.report.sections.intervals import interval_table
-from mil_bench.report.studies import GRID_OPTIONS, NOISE
-
-NOISELESS = (
-    "Evaluating GDF-MIL without its Gumbel noise departs from the released code, and can lower the scores of settings "
-    f"with many clusters or no gated bag path. The option {NOISE}=true keeps the noise."
-)
+from mil_bench.report.studies import Study
 
 
 def section(context: Context) -> Section:
-    found = Section("Ablation and parameter grid")
-    ablation, grid, first = context.studies.ablation, context.studies.grid, context.metrics[0]
-    for name, study in (("ablation", ablation), ("grid", grid)):
-        if len(study.rows) > 1 or not set(study.rows) <= set(context.main.rows):
+    found, first = Section("Ablations and grids"), context.metrics[0]
+    for study in context.studies.others:
+        if len(study.table.rows) > 1 or not set(study.table.rows) <= set(context.main.rows):
             for metric in context.metrics:
-                table = score_table(study, metric, name)
-                detail = study is grid or metric != first
-                found.tables.append(replace(table, notes=[*table.notes, *caveats(study)], detail=detail))
-    if len(ablation.rows) > 1 and ablation.means(first).notna().any(axis=None):
-        if complete := [row for row in ablation.rows if row.model.name == PROPOSED]:
-            full = min(complete, key=lambda row: len(row.model.options))
-            found.tables.append(interval_table(ablation, first, full, "ablation-intervals"))
-        caption = " ".join(
-            [captions.SPREAD, captions.setting(ablation, first), *problems(ablation), *caveats(ablation)]
-        )
-        found.pictures.append(ablation_bars(ablation, first, context.looks, caption))
-    if panels := grid_tables(grid, first):
-        caption = (
-            f"{METRICS[first]}, as the mean over folds, on one colour scale. A blank was not run or is not whole. "
-            f"{captions.setting(grid, first)} The best setting of a map is picked on test folds, so it is optimistic."
-        )
-        found.pictures.append(heat_maps(panels, METRICS[first], " ".join([caption, *caveats(grid)])))
+                table = score_table(study.table, metric, study.name, study.title)
+                found.tables.append(replace(table, detail=study.kind == "grid" or metric != first))
+        (_add_bars if study.kind == "ablation" else _add_maps)(found, context, study)
     return found
 
 
-def caveats(study: Comparison) -> list[str]:
-    return [NOISELESS] if any(row.model.all_options.get(NOISE) is False for row in study.rows) else []
+def _add_bars(found: Section, context: Context, study: Study) -> None:
+    ablation, metric = study.table, context.metrics[0]
+    if len(ablation.rows) < 2 or not ablation.means(metric).notna().any(axis=None):
+        return
+    if complete := [row for row in ablation.rows if row.model.name == study.model]:
+        full = min(complete, key=lambda row: len(row.model.options))
+        found.tables.append(
+            interval_table(ablation, metric, full, f"{study.name}-intervals", f"{study.title}, intervals")
+        )
+    sentences = [captions.SPREAD, captions.setting(ablation, metric), *problems(ablation), *captions.caveats(ablation)]
+    found.pictures.append(ablation_bars(study, metric, context.looks, " ".join(sentences)))
+
+
+def _add_maps(found: Section, context: Context, study: Study) -> None:
+    grid, metric = study.table, METRICS[context.metrics[0]]
+    if panels := grid_tables(grid, metric.name):
+        caption = (
+            f"{metric.heading}, as the mean over folds, on one colour scale. A blank was not run or is not whole. "
+            f"{captions.setting(grid, metric.name)} The best setting of a map is picked on test folds, so it is "
+            "optimistic."
+        )
+        found.pictures.append(heat_maps(study, panels, metric, " ".join([caption, *captions.caveats(grid)])))
+
+
+def _value(row: Row, name: str) -> Any:
+    value = {**row.model.training, **row.model.all_options}.get(name)
+    return value if isinstance(value, int | float) else str(value)
 
 
 def grid_tables(grid: Comparison, metric: str) -> list[dict[str, pd.DataFrame]]:
-    """For each bag path, a table of clusters by neighbours for each dataset."""
+    """For each model and dataset, a table over the first two options that vary. Any others get tables of their own."""
+    given = sorted({name for row in grid.rows for name in row.model.options})
+    declared = [name for row in grid.rows for name in row.model.search_space if name in given]
+    varying = [name for name in dict.fromkeys(declared + given) if len({_value(row, name) for row in grid.rows}) > 1]
+    axes, others = varying[:2], varying[2:]
 
-    def place(row: Row) -> tuple[object, ...]:
-        return tuple(row.model.all_options.get(name) for name in GRID_OPTIONS)
+    def panel(row: Row) -> tuple[str, str]:
+        return row.model.display_name, assignments({**{name: _value(row, name) for name in others}, **row.overrides})
 
-    def heading(row: Row) -> str:
-        if NOISE not in row.model.options:
-            return row.model.display_name
-        return f"{row.model.display_name}, noise {'on' if row.model.options[NOISE] else 'off'}"
-
-    means = grid.means(metric)
-    paths = grouped(grid.rows, lambda row: (heading(row), assignments(row.overrides)))
-    labelled = len({overrides for _, overrides in paths}) > 1
+    means, parts = grid.means(metric), grouped(grid.rows, panel)
+    labelled = len({rest for _, rest in parts}) > 1
     panels = []
-    for (name, overrides), rows in paths.items():
-        table = means.loc[[row.label for row in rows]].set_axis(pd.MultiIndex.from_tuples(map(place, rows)))
-        title = name + f" ({overrides})" * (labelled and bool(overrides))
+    for (name, rest), rows in parts.items() if axes else ():
+        values = [[_value(row, axis) for row in rows] for axis in axes]
+        values = [each if len({isinstance(v, str) for v in each}) == 1 else list(map(str, each)) for each in values]
+        index = pd.MultiIndex.from_arrays([[""] * len(rows), *values][-2:], names=["", *axes][-2:])
+        table = means.loc[[row.label for row in rows]].set_axis(index).groupby(level=[0, 1]).first()
+        title = name + f" ({rest})" * (labelled and bool(rest))
         maps = {f"{title}\n{dataset}": table[dataset].unstack() for dataset in table if table[dataset].count() > 1}
         panels += [maps] * bool(maps)
     return panels

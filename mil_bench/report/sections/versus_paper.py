@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from mil_bench.metrics import METRICS
 from mil_bench.report import captions, published
-from mil_bench.report.cells import METRICS, Column, Comparison, Row, mean
+from mil_bench.report.cells import Column, Comparison, Row, mean
 from mil_bench.report.collect import DOMAINS
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
@@ -20,7 +21,8 @@ _SOURCE = (
 def section(context: Context) -> Section:
     main, printed = context.main, published.figures("scores")
     places = [(row, c) for row, c in main.cells if c.domain in DOMAINS and (row.model.spec, c.name) in printed]
-    if not places:
+    metrics = [name for name in context.metrics if name in next(iter(printed.values()))]
+    if not places or not metrics:
         return Section("")
     rows, columns = map(set, zip(*places, strict=True))
     part = main.among([row for row in main.rows if row in rows], [c for c in main.columns if c in columns])
@@ -32,8 +34,8 @@ def section(context: Context) -> Section:
         standing = "This follows the paper's protocol with changes, and a changed run is not a reproduction."
     else:
         standing = "This is a reproduction under the paper's protocol."
-    tables = [_overview(part, context.metrics, standing)]
-    tables += [_by_dataset(part, metric, standing) for metric in context.metrics]
+    tables = [_overview(part, metrics, standing)]
+    tables += [_by_dataset(part, metric, standing) for metric in metrics]
     return Section("Beside the published figures", [standing], [*tables, _timings(part)])
 
 
@@ -50,7 +52,7 @@ def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
             theirs = mean(np.array([printed[at][metric] for at in cells]))
             entries += [number(ours), number(theirs), number(ours - theirs, "+.3f")]
         rows.append(entries)
-    header = [f"{METRICS[metric]}, {side}" for metric in metrics for side in ("ours", "published", "gap")]
+    header = [f"{METRICS[metric].heading}, {side}" for metric in metrics for side in ("ours", "published", "gap")]
     caption = (
         f"{standing} Ours: {captions.setting(part)} {_SOURCE}{_auc(metrics)} Means over the datasets that have both "
         f"figures, without the cells that look like printing errors.{captions.marks(part)}"
@@ -90,7 +92,10 @@ def _by_dataset(part: Comparison, metric: str, standing: str) -> Table:
         columns.append([entry(part.cells.get((row, column)), lambda cell: cell.scores(metric)) for row in part.rows])
         columns.append([_printed("scores", row, column, metric) for row in part.rows])
     caption = f"{standing} Ours: {captions.setting(part, metric)} {_SOURCE}{_auc([metric])} {captions.SPREAD}"
-    title, notes = f"Ours and published, by dataset: {METRICS[metric]}", [*_doubts("scores", part), *problems(part)]
+    title, notes = (
+        f"Ours and published, by dataset: {METRICS[metric].heading}",
+        [*_doubts("scores", part), *problems(part)],
+    )
     rows = by_row(part.rows, columns)
     return Table(f"published-{metric}", title, caption + captions.marks(part), header, rows, notes, True, together=2)
 

@@ -1,0 +1,171 @@
+"""Every metric, as a function of one fold's true labels and stored predictions.
+
+The built-in ones equal scikit-learn's, whose checks of their input cost more than a small model's epoch.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mil_bench.errors import InputError, unknown
+from mil_bench.sources import explain
+
+Score = Callable[[np.ndarray, np.ndarray], Any]  # labels [bags] and probabilities [bags, classes] -> a number or NaN
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    heading: str
+    function: Score
+    lower_is_better: bool = False
+    task: str = "classification"
+    usual: bool = False  # shown unless --metrics names others, and kept for every epoch
+
+    @property
+    def sign(self) -> int:
+        """Multiply by this, and higher is better."""
+        return -1 if self.lower_is_better else 1
+
+    def __call__(self, labels: np.ndarray, predictions: np.ndarray, protocol: str = "fair") -> float:
+        if (protocol, self.name) == ("paper", "auc"):  # that protocol ranks predicted classes
+            predictions = np.eye(predictions.shape[1])[predictions.argmax(1)]
+        try:
+            value = self.function(labels, predictions)
+            return float(value) if value is not None and np.isfinite(value) else np.nan
+        except Exception as error:
+            raise InputError(f"The metric {self.name} failed. {explain(error)}") from None
+
+
+def _confusion(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """[true class, predicted class] counts."""
+    classes = probabilities.shape[1]
+    return np.bincount(labels * classes + probabilities.argmax(1), minlength=classes**2).reshape(classes, classes)
+
+
+def accuracy(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    return np.count_nonzero(probabilities.argmax(1) == labels) / len(labels)
+
+
+def macro_f1(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """Over the classes that occur or are predicted."""
+    counts = _confusion(labels, probabilities)
+    mentions = counts.sum(0) + counts.sum(1)
+    return (2 * counts.diagonal() / np.maximum(mentions, 1)).sum() / np.count_nonzero(mentions)
+
+
+def balanced_accuracy(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The mean recall of the classes that occur."""
+    counts = _confusion(labels, probabilities)
+    sizes = counts.sum(1)
+    return (counts.diagonal() / np.maximum(sizes, 1)).sum() / np.count_nonzero(sizes)
+
+
+def cohens_kappa(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    counts, bags = _confusion(labels, probabilities), len(labels)
+    by_chance = counts.sum(0) @ counts.sum(1)
+    return (bags * counts.trace() - by_chance) / (bags**2 - by_chance) if by_chance < bags**2 else np.nan
+
+
+def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The gap between confidence in the predicted class and accuracy, in equal bins (a, b], weighted by their bags."""
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
+    bins = np.searchsorted(np.arange(1, CALIBRATION_BINS) / CALIBRATION_BINS, confidence)
+    return np.abs(np.bincount(bins, confidence - right)).sum() / len(labels)
+
+
+def binary_auc(scores: np.ndarray, positive: np.ndarray) -> float:
+    """The chance that a positive outscores a negative, with ties as halves. NaN without both kinds."""
+    if positive.all() or not positive.any():
+        return np.nan
+    negatives = np.sort(scores[~positive])
+    below, not_above = (np.searchsorted(negatives, scores[positive], side) for side in ("left", "right"))
+    return float((below + not_above).sum() / (2 * len(negatives) * len(below)))
+
+
+def average_precision(scores: np.ndarray, positive: np.ndarray) -> float:
+    """The mean, over the positives, of the precision among all that score as high. NaN without both kinds."""
+    if positive.all() or not positive.any():
+        return np.nan
+    hits = np.sort(scores[positive])
+    found, taken = (len(ranked) - np.searchsorted(ranked, hits) for ranked in (hits, np.sort(scores)))
+    return float((found / taken).mean())
+
+
+def _against_the_rest(binary: Callable[[np.ndarray, np.ndarray], float]) -> Score:
+    """For the positive class of two, or else the mean over the classes that occur."""
+
+    def score(labels: np.ndarray, probabilities: np.ndarray) -> float:
+        classes = [1] if probabilities.shape[1] == 2 else np.unique(labels)
+        return sum(binary(probabilities[:, each], labels == each) for each in classes) / len(classes)
+
+    return score
+
+
+def instance_auc(scores: np.ndarray, instance_labels: Sequence[np.ndarray]) -> float:
+    """The mean AUC inside the bags that hold both kinds. Attention is relative to its bag, so bags are not pooled.
+
+    Instance scores are not stored, so this is computed in training and is no row of the table.
+    """
+    parts = np.split(scores, np.cumsum([len(bag) for bag in instance_labels])[:-1])
+    values = np.array([binary_auc(part, bag > 0) for part, bag in zip(parts, instance_labels, strict=True)])
+    return np.nan if np.isnan(values).all() else float(np.nanmean(values))
+
+
+_BUILT_IN = (
+    Metric("acc", "Accuracy", accuracy, usual=True),
+    Metric("f1", "Macro F1", macro_f1, usual=True),
+    Metric("auc", "AUC", _against_the_rest(binary_auc), usual=True),
+    Metric("balanced_acc", "Balanced accuracy", balanced_accuracy),
+    Metric("auprc", "Average precision", _against_the_rest(average_precision)),
+    Metric("kappa", "Cohen's kappa", cohens_kappa),
+    Metric("ece", "Expected calibration error", calibration_error, lower_is_better=True),
+)
+METRICS = {metric.name: metric for metric in _BUILT_IN}
+# The other columns of scores.csv, before and after the usual metrics of classification.
+PLACE_COLUMNS = ("dataset", "model", "repeat", "fold")
+DETAIL_COLUMNS = (
+    *("instance_auc", "epoch_ms", "setup_s", "epoch", "parameters", "label", "overrides", "splits_file"),
+    *("hardware", "workers", "key", "error", "one_class"),
+)
+
+
+def usual_metrics(task: str) -> list[Metric]:
+    return [metric for metric in METRICS.values() if metric.task == task and metric.usual]
+
+
+def metric_names(asked: str | Iterable[str] | None) -> list[str]:
+    """Known names, once each, from a list or from text such as `acc,AUC`."""
+    texts = [asked] if isinstance(asked, str) else [] if asked is None else asked
+    names = [name.strip().lower().replace("-", "_") for text in texts for name in str(text).split(",") if name.strip()]
+    if asked is not None and not names:
+        raise InputError(f"Name at least one metric: {', '.join(METRICS)}.")
+    for name in names:
+        if name not in METRICS:
+            meant = ["auc"] if "roc" in name else METRICS  # by its letters, auroc is nearer to auprc
+            raise unknown("metric", name, meant, f"The metrics are {', '.join(METRICS)}.")
+    return list(dict.fromkeys(names))
+
+
+def register_metric(
+    name: str, heading: str | None = None, *, lower_is_better: bool = False, task: str = "classification"
+) -> Callable[[Score], Score]:
+    """Make `function(labels, probabilities)` a metric. It gets one fold as NumPy arrays, and may return NaN."""
+    if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name)):
+        raise InputError(
+            f'A metric needs a name of small letters, digits and _, as in register_metric("recall"), not {name!r}.'
+        )
+    if name in (*(metric.name for metric in _BUILT_IN), *PLACE_COLUMNS, *DETAIL_COLUMNS, "protocol"):
+        raise InputError(f"The name {name!r} belongs to a built-in metric or column. Choose another.")
+    if task not in (tasks := {metric.task for metric in _BUILT_IN}):
+        raise unknown("task", task, tasks)
+
+    def decorate(function: Score) -> Score:
+        METRICS[name] = Metric(name, heading or name, function, lower_is_better, task)
+        return function
+
+    return decorate

@@ -1,0 +1,137 @@
+"""Any registered model as a scikit-learn classifier over lists of arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
+
+from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.errors import InputError
+from mil_bench.prediction.fitted import fit_model
+from mil_bench.prediction.saving import from_bytes, to_bytes
+from mil_bench.report.published import PROPOSED
+from mil_bench.training.devices import find_devices
+from mil_bench.training.protocols import FAIR
+from mil_bench.training.settings import SEED, RunSettings
+from mil_bench.training.specs import parse_spec
+
+
+def _features(X: Sequence[Any]) -> tuple[MemoryBags, tuple[str, ...] | None]:
+    """The bags, and their columns' names if they are DataFrames. All are then put in the first one's order."""
+    arrays, names = [], None
+    for index, bag in enumerate(X):
+        columns = tuple(map(str, bag.columns)) if hasattr(bag, "columns") else None
+        names = names or columns
+        try:
+            arrays.append(check_array(bag, dtype=np.float32))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"Bag {index} must be a finite n×d array: {str(error).splitlines()[0]}") from None
+        if names and columns and columns != names:
+            if sorted(columns) != sorted(set(names)):
+                odd = ", ".join(sorted(set(columns) ^ set(names))[:5]) or "a name is used twice"
+                raise InputError(f"Bag {index} has other columns than the bags before it: {odd}.")
+            arrays[-1] = arrays[-1][:, [columns.index(name) for name in names]]
+        if arrays[-1].shape[1] != arrays[0].shape[1]:
+            raise InputError(f"Bag {index} has {arrays[-1].shape[1]} features, and bag 0 has {arrays[0].shape[1]}.")
+    if not arrays:
+        raise InputError("There are no bags.")
+    return MemoryBags(arrays), names
+
+
+class MILClassifier(ClassifierMixin, BaseEstimator):
+    """X is a list of n×d arrays or DataFrames, one a bag. Scaling and training follow the `fair` protocol.
+
+    `model` is a name, with options after a colon if you like; `options` gives them as a dict, and `set_params` takes
+    each as `options__name`. `epochs`, `batch_size` and `lr` default to the model's own.
+    """
+
+    def __init__(
+        self,
+        model: str = PROPOSED,
+        *,
+        options: dict[str, Any] | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
+        max_instances: int | None = None,
+        device: str = "auto",
+        random_state: int | np.random.RandomState | None = SEED,
+    ) -> None:
+        self.model = model
+        self.options = options
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.lr = lr
+        self.max_instances = max_instances
+        self.device = device
+        self.random_state = random_state
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        nested = {f"options__{name}": value for name, value in (self.options or {}).items() if deep}
+        return {**super().get_params(deep), **nested}
+
+    def set_params(self, **params: Any) -> "MILClassifier":
+        nested = {
+            name.removeprefix("options__"): params.pop(name) for name in list(params) if name.startswith("options__")
+        }
+        super().set_params(**params)
+        if nested:
+            self.options = {**(self.options or {}), **nested}
+        return self
+
+    def fit(self, X: Sequence[Any], y: Any, groups: Sequence[Any] | None = None) -> "MILClassifier":
+        """`groups`, such as patients, are kept together in any split that the model makes for itself."""
+        (bags, columns), y = _features(X), column_or_1d(y)
+        check_consistent_length(bags.sizes, y, groups)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(f"Every bag has the class {classes[0]}, and training needs at least two.")
+        names = None if groups is None else tuple(map(str, groups))
+        ids = tuple(map(str, range(len(bags))))
+        dataset = Dataset("X", bags, labels, tuple(map(str, classes)), ids, names, feature_names=columns)
+        seed: Any = np.random.randint(2**31) if self.random_state is None else self.random_state
+        given = RunSettings(
+            seed=seed, epochs=self.epochs, batch_size=self.batch_size, lr=self.lr, max_instances=self.max_instances
+        )
+        if not isinstance(self.options or {}, Mapping):
+            raise InputError(f"options takes a dict, not {self.options!r}.")
+        spec = parse_spec(self.model, FAIR, given.recipe_overrides, self.options)
+        self.fitted_ = fit_model(spec, dataset, find_devices(self.device)[0], given.seed, given.max_instances)
+        self.classes_, self.n_features_in_ = classes, bags.width
+        self.__dict__.pop("feature_names_in_", None)
+        if columns:
+            self.feature_names_in_ = np.array(columns, dtype=object)
+        return self
+
+    def _apply(self, X: Sequence[Any], instance_scores: bool = False) -> tuple[np.ndarray, Any]:
+        check_is_fitted(self)
+        bags, columns = _features(X)
+        dataset = Dataset(
+            "X", bags, np.full(len(bags), -1), (), tuple(map(str, range(len(bags)))), feature_names=columns
+        )
+        return self.fitted_.predict(dataset, find_devices(self.device)[0], instance_scores=instance_scores)
+
+    def predict_proba(self, X: Sequence[Any]) -> np.ndarray:
+        return self._apply(X)[0]
+
+    def predict(self, X: Sequence[Any]) -> np.ndarray:
+        places = self.predict_proba(X).argmax(1)
+        return self.classes_[places]
+
+    def instance_scores(self, X: Sequence[Any]) -> list[np.ndarray]:
+        """For each bag, one score an instance, in input order."""
+        return self._apply(X, instance_scores=True)[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return {**state, "fitted_": to_bytes(self.fitted_)} if "fitted_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "fitted_" in state:
+            text, weights = state["fitted_"]
+            state = {**state, "fitted_": from_bytes(text, weights, "this MILClassifier")}
+        super().__setstate__(state)

@@ -1,0 +1,95 @@
+"""What `predict` writes: a table of bags, and for each bag its instances' scores and a heat map."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mil_bench.data.dataset import Dataset
+from mil_bench.data.readers.labels import label_value
+from mil_bench.errors import InputError
+from mil_bench.files import check_writable, write_whole
+from mil_bench.metrics import usual_metrics
+from mil_bench.text import slug, to_cell
+
+_HEADER = "id,class,p_"
+
+
+def _write_table(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    write_whole(path, text.getvalue().encode())
+
+
+def check_output(path: Path) -> None:
+    """Earlier predictions may be replaced, but no other file: it might be the user's table of slides."""
+    if path.is_dir():
+        raise InputError(f"--output takes a file's name, and {path} is a folder.")
+    if path.is_file():
+        with path.open(errors="replace") as file:
+            if not _HEADER.startswith(file.read(len(_HEADER) + 1).replace('"', "")[: len(_HEADER)]):
+                raise InputError(f"{path} exists and holds no predictions. Choose another --output.")
+    check_writable(path.parent)
+
+
+def write_predictions(path: Path, dataset: Dataset, classes: list[str], probabilities: np.ndarray) -> None:
+    rows = [["id", "class", *(f"p_{name}" for name in classes), *(["label"] if dataset.classes else [])]]
+    for bag, label, row in zip(dataset.ids, dataset.labels, probabilities, strict=True):
+        known = [to_cell(dataset.classes[label]) if label >= 0 else ""] if dataset.classes else []
+        rows.append([to_cell(bag), to_cell(classes[row.argmax()]), *(f"{value:.8g}" for value in row), *known])
+    _write_table(path, rows)
+
+
+def describe_scores(dataset: Dataset, classes: list[str], probabilities: np.ndarray) -> str:
+    """A line on the labelled bags, if any. Classes are matched by name, as a cohort may lack some."""
+    if not dataset.classes:
+        return ""
+    places = {label_value(name): place for place, name in enumerate(classes)}
+    if strangers := [name for name in dataset.classes if label_value(name) not in places]:
+        return f"\nNo scores: the model knows the classes {', '.join(classes)}, but not {', '.join(strangers)}."
+    labelled = dataset.labels >= 0
+    labels = np.array([places[label_value(name)] for name in dataset.classes])[dataset.labels[labelled]]
+    scores = {metric.name: metric(labels, probabilities[labelled]) for metric in usual_metrics(dataset.task)}
+    listed = ", ".join(f"{name.upper()} {value:.3f}" for name, value in scores.items() if not np.isnan(value))
+    return f"\nOn the {labelled.sum()} labelled bags: {listed}"
+
+
+def _heat_map(title: str, coordinates: np.ndarray, scores: np.ndarray) -> bytes:
+    from matplotlib.collections import PolyCollection
+    from matplotlib.figure import Figure
+    from scipy.spatial import KDTree
+
+    # A tile is as wide as the usual step to its nearest neighbour, and its coordinates are its top left corner.
+    spots = np.unique(coordinates, axis=0)
+    side = np.median(KDTree(spots).query(spots, 2, p=np.inf)[0][:, 1]) if len(spots) > 1 else 1
+    corners = coordinates[:, None] + side * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    tiles = PolyCollection(list(corners), array=np.ma.masked_invalid(scores), cmap="viridis", antialiased=False, lw=0)
+    tiles.set_cmap(tiles.get_cmap().with_extremes(bad="0.9"))
+    figure = Figure(figsize=(7, 6), layout="constrained")
+    axes = figure.subplots()
+    axes.add_collection(tiles)
+    axes.autoscale_view()
+    axes.set(aspect="equal", xlabel="x", ylabel="y")
+    axes.invert_yaxis()
+    axes.set_title(title, parse_math=False, fontsize=9)
+    figure.colorbar(tiles, label="instance score")
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=130)
+    return image.getvalue()
+
+
+def write_instance_scores(folder: Path, dataset: Dataset, scores: list[np.ndarray]) -> int:
+    """One table a bag, in input order, and a picture where there are coordinates. Returns the number of pictures."""
+    maps = 0
+    for index, (bag, values) in enumerate(zip(dataset.ids, scores, strict=True)):
+        coordinates = dataset.coordinates[index] if dataset.coordinates is not None else None
+        columns: dict[str, Iterable[object]] = {"id": [to_cell(bag)] * len(values), "instance": range(len(values))}
+        if coordinates is not None:
+            columns |= {"x": coordinates[:, 0].tolist(), "y": coordinates[:, 1].tolist()}
+            write_whole(folder / f"{slug(bag)}.heatmap.png", _heat_map(bag, coordinates.astype(float), values))
+            maps += 1
+        columns["score"] = ["" if np.isnan(value) else f"{value:.7g}" for value in values]
+        _write_table(folder / f"{slug(bag)}.scores.csv", [list(columns), *zip(*columns.values(), strict=True)])
+    return maps

@@ -1,0 +1,85 @@
+"""A fitted model on disk: `model.json` and `weights.safetensors`. Neither holds code, and loading runs none."""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from mil_bench import registry
+from mil_bench.data.scaling import Scaling
+from mil_bench.errors import InputError
+from mil_bench.files import check_writable, write_whole
+from mil_bench.prediction.fitted import Description, Fitted
+from mil_bench.sources import explain
+from mil_bench.tasks import Classification
+from mil_bench.text import plain_name
+
+FORMAT = 1
+DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+
+log = logging.getLogger(__name__)
+
+
+def to_bytes(fitted: Fitted) -> tuple[bytes, bytes]:
+    """The content of the two files."""
+    tensors = {f"model.{name}": value for name, value in fitted.model.state_dict().items()}
+    if fitted.scaling.mean is not None:
+        tensors |= {f"scaling.{name}": torch.tensor(getattr(fitted.scaling, name)) for name in ("mean", "scale")}
+    weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in tensors.items()})
+    head = {"format": FORMAT, "weights_sha256": hashlib.sha256(weights).hexdigest(), "sparse": fitted.scaling.sparse}
+    return json.dumps({**head, **asdict(fitted.description)}, indent=1, default=str).encode() + b"\n", weights
+
+
+def from_bytes(text: bytes, weights: bytes, name: str) -> Fitted:
+    try:
+        fields = json.loads(text)
+        if (version := fields.pop("format")) > FORMAT:
+            raise InputError(f"{name} has format version {version}, and this release reads up to {FORMAT}. Upgrade it.")
+        if fields.pop("weights_sha256") != hashlib.sha256(weights).hexdigest():
+            raise InputError(f"{name} is damaged: {WEIGHTS} does not match its checksum in {DESCRIPTION}.")
+        sparse, description = fields.pop("sparse"), Description(**fields)
+        tensors = safetensors.torch.load(weights)
+        if plain_name(description.model) not in map(plain_name, registry.list_models()):
+            raise InputError(
+                f"{name} holds the weights of {description.model!r} but not its code. "
+                "Give the --plugin that it was trained with, or install the package that provides it."
+            )
+        entry = registry.current(description.model)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        raise InputError(f"{name} is damaged, or is no saved model. {explain(error)}") from None
+    if entry.code and entry.revision != description.revision:  # a built-in model keeps its old ways as options
+        log.warning("The code of %s has changed since %s was trained, so it may predict otherwise.", entry.name, name)
+    scaling = Scaling(sparse, *(tensors[key].numpy() for key in ("scaling.mean", "scaling.scale") if key in tensors))
+    task = Classification(len(description.classes))
+    try:
+        with torch.random.fork_rng([]), entry.active():
+            model = entry.create(description.width, task.width, **description.options)
+            model.restore({key.removeprefix("model."): v for key, v in tensors.items() if key.startswith("model.")})
+    except Exception as error:
+        raise InputError(f"The weights in {name} do not fit the model {entry.name}. {explain(error)}") from None
+    return Fitted(description, scaling, task, entry, model.eval())
+
+
+def check_destination(folder: Path) -> None:
+    if any((folder / name).exists() for name in (DESCRIPTION, WEIGHTS)):
+        raise InputError(f"{folder} already holds a model. Choose another --output, or delete that one.")
+    check_writable(folder)
+
+
+def save_model(fitted: Fitted, folder: Path) -> None:
+    text, weights = to_bytes(fitted)
+    write_whole(folder / WEIGHTS, weights)
+    write_whole(folder / DESCRIPTION, text)
+
+
+def load_model(folder: Path) -> Fitted:
+    for name in (DESCRIPTION, WEIGHTS):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} holds no {name}. --model takes the folder that `train --output` wrote.")
+    return from_bytes((folder / DESCRIPTION).read_bytes(), (folder / WEIGHTS).read_bytes(), str(folder))

@@ -1,0 +1,114 @@
+"""Imports of the user's own files that two models do not share, and that no edit outlives."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+from mil_bench.sources import is_library
+
+HOME = Path(__file__).parents[2]
+# Every module of these is imported. They lie beside `mil_bench`, and import their own files by relative names.
+PACKAGES = ("baselines", "gdfmil")
+_ALIAS = "mil_bench_"
+
+
+def built_in_package(name: str) -> ModuleType:
+    """Ours, under another name if the user has a file or folder that takes this one."""
+    file = HOME / name / "__init__.py"
+    if _ALIAS + name not in sys.modules:
+        found = find_spec(name)
+        if found and found.origin and Path(found.origin).resolve() == file.resolve():
+            return importlib.import_module(name)
+        spec = spec_from_file_location(_ALIAS + name, file)
+        assert spec and spec.loader
+        spec.loader.exec_module(sys.modules.setdefault(spec.name, module_from_spec(spec)))
+    return sys.modules[_ALIAS + name]
+
+
+@cache
+def is_built_in(file: str | Path) -> bool:
+    return any(Path(file).is_relative_to(HOME / name) for name in PACKAGES)
+
+
+def file_of(module: object) -> str:
+    """Empty if it has none. Asking a lazily loaded module in the usual way would load it."""
+    about = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    return str(about.get("__file__") or "")
+
+
+def is_own(file: str) -> bool:
+    return file.endswith(".py") and not is_library(file) and not is_built_in(file)
+
+
+def _own_modules(also: set[str]) -> dict[str, ModuleType]:
+    """The user's modules, less any package with compiled code, which cannot be imported a second time."""
+    modules = dict(sys.modules)
+    files = {name: file_of(module) for name, module in modules.items() if "." not in name}
+    packages: dict[str, list[str]] = {
+        name: [] for name, file in files.items() if name in also or not file or is_own(file)
+    }
+    for name in modules:
+        packages.get(name.partition(".")[0], []).append(name)
+    own = {}
+    for package, names in packages.items():
+        found = [file for name in names if (file := file_of(modules[name]))]
+        if package in also or (found and all(map(is_own, found)) and package not in ("__main__", "__mp_main__")):
+            own.update({name: modules[name] for name in names})
+    return own
+
+
+class Imports:
+    """A `sys.path` and the user's modules in `sys.modules`, which hold only inside `with imports.active()`."""
+
+    current: "Imports | None" = None
+
+    def __init__(self, folders: list[str]) -> None:
+        importlib.invalidate_caches()
+        self.path = [*folders, *sys.path]
+        self.modules: dict[str, ModuleType] = {}
+        places = [Path(folder) for folder in folders if Path(folder).resolve() != HOME.resolve()]
+        self.taken = {n for n in PACKAGES for p in places if (p / f"{n}.py").is_file() or (p / n).is_dir()}
+
+    def _swap(self, modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
+        leaving = _own_modules(self.taken)
+        for name in leaving:
+            del sys.modules[name]
+        sys.modules.update(modules)
+        return leaving
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        if Imports.current is self:
+            yield
+            return
+        outer, path, no_bytecode = Imports.current, sys.path[:], sys.dont_write_bytecode
+        hidden = self._swap(self.modules)
+        # Cached bytecode is judged by the file's size and its time in whole seconds, so it can miss an edit.
+        Imports.current, sys.path[:], sys.dont_write_bytecode = self, self.path, True
+        try:
+            yield
+        finally:
+            self.modules, self.path = self._swap(hidden), sys.path[:]
+            Imports.current, sys.path[:], sys.dont_write_bytecode = outer, path, no_bytecode
+
+    @property
+    def files(self) -> set[str]:
+        """Of the modules imported here so far."""
+        return {file for module in self.modules.values() if is_own(file := file_of(module))}
+
+
+@contextmanager
+def files_run() -> Iterator[set[str]]:
+    """Collect the files whose code runs inside the block, however it was loaded."""
+    files: set[str] = set()
+    before = sys.gettrace()
+    sys.settrace(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        yield files
+    finally:
+        sys.settrace(before)

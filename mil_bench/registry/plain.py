@@ -1,0 +1,82 @@
+"""A plain `nn.Module` that takes one bag, as a model of the harness."""
+
+import inspect
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from mil_bench.layers.basic import as_logits
+from mil_bench.layers.batch import Batch
+from mil_bench.model import MILModel, Output
+
+
+class PlainModel(MILModel):
+    """Calls the module on each n×d bag, with `label` (one value) or `labels` (a batch of one) if it takes either.
+
+    The module may return [C] or [1, C] logits, one logit for two classes, a tuple that starts with the logits, or an
+    `Output` or dict that has "logits" and perhaps "losses" and "instance_scores".
+    """
+
+    module_class: ClassVar[Callable[..., nn.Module]]
+
+    def __init__(self, in_dim: int, num_classes: int, **options: Any) -> None:
+        super().__init__()
+        self.module = type(self).module_class(in_dim, num_classes, **options)
+        self.num_classes, self.logit_count = num_classes, 0
+        self.label_names = {"label", "labels"} & set(list(inspect.signature(self.module.forward).parameters)[1:])
+        self.unused: set[str] = set()  # what the module returned in vain, for the checker
+
+    def forward(self, bags: Batch) -> Output:
+        rows, scores, losses = [], [], defaultdict(list)
+        for index, bag in enumerate(bags.dense.split(bags.sizes.tolist())):
+            label = None if bags.labels is None else bags.labels[index]
+            given = {name: label if label is None or name == "label" else label[None] for name in self.label_names}
+            output = self._read(self.module(bag.clone(), **given), len(bag))  # a copy, as it may write to its input
+            rows.append(output.logits)
+            scores += [] if output.instance_scores is None else [output.instance_scores]
+            for name, loss in output.losses.items():
+                losses[name].append(loss)
+        means = {name: torch.stack(parts).sum() / bags.count for name, parts in losses.items()}
+        return Output(torch.stack(rows), torch.cat(scores) if len(scores) == bags.count else None, means)
+
+    def _read(self, result: Any, size: int) -> Output:
+        """What the module returned for one bag."""
+        if isinstance(result, tuple | list):
+            result = {"logits": result[0], **{f"item {place}": item for place, item in enumerate(result) if place}}
+        parts = dict(vars(result) if isinstance(result, Output) else result if isinstance(result, Mapping) else {})
+        if parts and "logits" not in parts:
+            raise ValueError(f"the module returned {', '.join(map(repr, parts))}, but no 'logits'")
+        logits, losses, scores = (
+            parts.pop("logits", result),
+            parts.pop("losses", None),
+            parts.pop("instance_scores", None),
+        )
+        row = logits.reshape(-1) if self.num_classes == 1 else as_logits(logits.reshape(-1))
+        if len(row) != self.num_classes or logits.squeeze().ndim > 1:
+            raise ValueError(
+                f"the module returned shape {tuple(logits.shape)} for one bag, not {self.num_classes} logits"
+            )
+        self.logit_count = self.logit_count or logits.numel()
+        if logits.numel() != self.logit_count:
+            raise ValueError("the module must return its logits first, whether or not it is given a label")
+        for name, value in parts.items():
+            if isinstance(value, Tensor) and value.requires_grad and (value.ndim == 0 or "loss" in str(name)):
+                self._warn(
+                    f'Its result {name!r} looks like a loss, but only those in a dict under "losses" are trained.'
+                )
+        if scores is not None and not (isinstance(scores, Tensor) and scores.numel() == size):
+            self._warn('Its "instance_scores" are not used, as they are not one value for each instance.')
+            scores = None
+        if not isinstance(losses, Mapping):
+            losses = dict(enumerate(losses)) if isinstance(losses, tuple | list) else {"extra": losses}
+        means = {str(name): torch.as_tensor(loss).to(row).mean() for name, loss in losses.items() if loss is not None}
+        return Output(row, None if scores is None else scores.detach().reshape(-1), means)
+
+    def _warn(self, message: str) -> None:
+        if message not in self.unused:
+            self.unused.add(message)
+            warnings.warn(message, stacklevel=1)

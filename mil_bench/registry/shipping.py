@@ -1,0 +1,96 @@
+"""A model on its way to a worker, which may be on another machine and may hold older code from an earlier run."""
+
+import gc
+import pickle
+import sys
+import uuid
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import cloudpickle
+
+from mil_bench import registry
+from mil_bench.errors import InputError
+from mil_bench.registry.code_hash import file_digests, own_folders
+from mil_bench.registry.entry import Entry, describe
+from mil_bench.registry.imports import Imports, file_of, is_built_in
+from mil_bench.sources import explain
+
+
+@dataclass(frozen=True)
+class Shipment:
+    name: str
+    version: str
+    model: registry.Plugin | bytes | None  # a file, a class that the program itself pickled, or None if built in
+    files: dict[str, str | None]  # the digests of the user's files that the worker reads for itself
+    folders: list[str]  # where the run would look for those
+    run: str = ""  # a worker loads a user's model anew for each run, as it may read files that no hash covers
+
+
+def _version(entry: Entry) -> str:
+    return entry.code.hash if entry.code else entry.revision
+
+
+def ship(entry: Entry) -> Shipment:
+    plugin, file = registry.plugin_of(entry), file_of(sys.modules.get(entry.module))
+    if not entry.code or is_built_in(file):
+        return Shipment(entry.name, _version(entry), None, {}, [])
+    try:
+        model = plugin or cloudpickle.dumps(entry.arguments)
+    except Exception as error:
+        raise InputError(f"{entry.name} cannot be sent to a worker. {explain(error)}") from None
+    carried = plugin.path if plugin else str(Path(file_of(sys.modules["__main__"])).absolute())
+    files = {path: content for path, content in entry.code.files.items() if path != carried}
+    return Shipment(entry.name, entry.revision, model, files, list(map(str, own_folders())), uuid.uuid4().hex)
+
+
+_received: dict[str, tuple[Shipment, Entry]] = {}
+
+
+def _refuse_edits(shipment: Shipment, files: set[str]) -> None:
+    for path, content in file_digests(files & shipment.files.keys()).items():
+        if content not in (None, shipment.files[path]):
+            raise RuntimeError(f"{Path(path).name} has been edited since the run began, or differs on this worker")
+
+
+def _open(shipment: Shipment) -> Entry:
+    if shipment.model is None:
+        entry = registry.find(shipment.name)
+        if _version(entry) != shipment.version:
+            raise RuntimeError(f"this worker has another version of {entry.name} than the run has")
+        return entry
+    with registry.replacing():  # the names of an earlier run's models are free again
+        if isinstance(shipment.model, registry.Plugin):
+            registry.load_plugin(shipment.model, shipment.folders)
+            entry = registry.find(shipment.name)
+        else:
+            with Imports(shipment.folders).active():
+                entry = describe(*pickle.loads(shipment.model))
+    _refuse_edits(shipment, set(shipment.files))
+    return entry
+
+
+@contextmanager
+def received(shipment: Shipment) -> Iterator[Entry]:
+    """The entry, with its imports active. Raises if the code that ran is not the code in the run's key."""
+    if shipment.name in _received and _received[shipment.name][0] != shipment:
+        del _received[shipment.name]
+        gc.collect()  # or cloudpickle would hand back the old class
+    if shipment.name not in _received:
+        _received[shipment.name] = shipment, _open(shipment)
+    entry = _received[shipment.name][1]
+    before = entry.imports.files if entry.imports else set()
+    with entry.active():
+        yield entry
+    late = entry.imports.files - before if entry.imports else set()
+    try:
+        _refuse_edits(shipment, late)
+    except RuntimeError:
+        del _received[shipment.name]
+        raise
+    for path in late - shipment.files.keys():
+        message = f"Edits of {Path(path).name} cannot be seen beforehand. After one, add --rerun {entry.name}."
+        warnings.warn(message, stacklevel=1)
