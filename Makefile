@@ -5,11 +5,9 @@ PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
 STUDY = $(VENV)/bin/python bench.py --results results/reference
 TIMING = $(VENV)/bin/python bench.py --results results/reference-timing --datasets news.aa elephant musk1 --jobs 1
-NOISE = $(VENV)/bin/python bench.py --results results/reference-noise
-ON = noise_at_evaluation=true
 FOUR = news.aa news.cwx news.mf news.rsb
 
-.PHONY: bench test lint study noise timing report
+.PHONY: bench test lint study timing report
 
 bench: $(VENV)/.installed
 	$(VENV)/bin/python bench.py $(ARGS)
@@ -33,12 +31,6 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
 	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
 	$(VENV)/bin/python bench.py pack --results results/reference
-
-# GDF-MIL with its Gumbel noise left on. In results/reference it would hold a second place in every ranking.
-noise: $(VENV)/.installed
-	$(NOISE) --datasets paper --models gdfmil:$(ON)
-	$(NOISE) --datasets $(FOUR) --models gdfmil:$(ON) gdfmil-m:$(ON) gdfmil-nobfep:$(ON) --repeats 3
-	$(NOISE) --datasets $(FOUR) --models $(foreach k,20 50 100 200,gdfmil:clusters=$k,$(ON) gdfmil-m:clusters=$k,$(ON))
 
 # Run it on an idle machine. Fewer epochs would shorten BagGraph's first stage and RGMIL's search.
 timing: $(VENV)/.installed

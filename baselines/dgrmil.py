@@ -14,10 +14,12 @@ For a bag X [n, d], with h = 512 and φ two linear layers with ReLU. Comments in
 
 The loss is cross-entropy, plus 0.1 of (8) and of (9) after the warm-up. The instance score is the attention in (5).
 
-Departures: softmax cross-entropy replaces binary cross-entropy on one-hot targets. The five further queries, whose
-outputs the official model discards, are not computed. With more than two classes, every class but the first moves
-the positive centre. Under `paper` the bag's cross-entropy is the only loss: GDF-MIL's training loop turns the
-diversity loss off and adds the alignment loss during warm-up alone.
+Departures: the warm-up of the rate and the wait for (8) and (9) keep their official shares of the run, and not their
+number of epochs. Sparse features are divided by one number, without which it learns nothing from them. Softmax
+cross-entropy replaces binary cross-entropy on one-hot targets. The five further queries, whose outputs the official
+model discards, are not computed. With more than two classes, every class but the first moves the positive centre. Under
+`paper` the bag's cross-entropy is the only loss: GDF-MIL's training loop turns the diversity loss off and adds the
+alignment loss during warm-up alone.
 """
 
 import numpy as np
@@ -33,7 +35,8 @@ from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register
 
-GLOBALS, CENTRE_MEMORY, EXTRA_WEIGHT, WARM_UP_EPOCHS = 5, 0.4, 0.1, 9
+GLOBALS, CENTRE_MEMORY, EXTRA_WEIGHT = 5, 0.4, 0.1
+PLAIN_EPOCHS, OFFICIAL_EPOCHS = 9, 200  # the extra losses start after 9 epochs of 200
 
 
 def alignment_loss(vectors: Tensor, centres: Tensor) -> Tensor:
@@ -61,9 +64,10 @@ class DGRMIL(MILModel):
         "Zhu et al., DGR-MIL: Exploring Diverse Global Representation in Multiple Instance Learning for Whole Slide "
         "Image Classification, ECCV 2024"
     )
-    revision = 1
+    revision = 2
     groups = ("paper",)
     order_dependent = True
+    recipe = {"lr": 1e-4, "rescale": True, "warmup": 0.05}
     paper_options = {"bag_loss_only": True}
     centres: Tensor
 
@@ -105,7 +109,7 @@ class DGRMIL(MILModel):
         output = Output(self.classifier(self.head_norm(self.head(summary))), attention)  # (6) [B, C]
         if self.training and bags.host_labels is not None and not self.bag_loss_only:
             centres = self.move_centres(bags, bags.mean(embedded.detach()), bags.host_labels)
-            if bags.epoch >= WARM_UP_EPOCHS:
+            if bags.epoch * OFFICIAL_EPOCHS >= PLAIN_EPOCHS * self.run_epochs:
                 output.losses = {
                     "alignment": EXTRA_WEIGHT * alignment_loss(vectors, centres),
                     "diversity": EXTRA_WEIGHT * diversity_loss(vectors),

@@ -4,10 +4,11 @@ It trains on pairs of bags of different classes, with a loss that makes the reca
 large and those of negative bags small. The instance score is the critical-instance probability. This is the 2022
 model; the journal extension was not consulted.
 
-Departures: a linear first layer brings any input to width 512, as in the MIL_BASELINE framework. Each scheduled bag
-is paired with a uniformly drawn bag of another class. Means leave out padding. The margin is the official one for
-Camelyon16, since none is known for other data. With more than two classes, every class but the first counts as
-positive in the two extra losses. Under `paper` there are no pairs, and the bag's cross-entropy is the only loss.
+Departures: a linear first layer brings any input to width 512, as in the MIL_BASELINE framework. The official dropout
+of 0.2 on the input features is left out. Each scheduled bag is paired with a uniformly drawn bag of another class.
+Means leave out padding. The margin is the official one for Camelyon16, since none is known for other data. With more
+than two classes, every class but the first counts as positive in the two extra losses. Under `paper` there are no
+pairs, and the bag's cross-entropy is the only loss.
 """
 
 import numpy as np

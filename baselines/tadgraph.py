@@ -17,7 +17,10 @@ Departures: bags have no slide coordinates, so edges join each instance to its s
 angle bin of every edge is 0. The width is the model's built-in 128 (the official configuration's is `width=512`),
 and gradients are not accumulated beyond the protocol's batch. Three faults of the official code are not copied: its
 third pass sees features gated twice, its edge gates land on the wrong edges, and its last dropout stays on at
-evaluation. Under `paper` the loss is that of GDF-MIL's training loop: cross-entropy plus 0.1 of the information term.
+evaluation. The prior's schedule is scaled from the official 100 epochs to the run's length. No gradient passes through
+Encode(1) in (5): on sparse text, that of (7) is hundreds of times the class loss's at the first layer, and nothing is
+learned. `detach_gate=false` lets it pass, as the official code does, and so does `paper`, where the loss is that of
+GDF-MIL's training loop: cross-entropy plus 0.1 of the information term.
 """
 
 import math
@@ -125,11 +128,11 @@ class TADGraph(MILModel):
         "Wang et al., TAD-Graph: Enhancing Whole Slide Image Analysis via Task-Aware Subgraph Disentanglement, "
         "IEEE TMI 2025"
     )
-    revision = 1
+    revision = 2
     groups = ("paper",)
     graph = True
     recipe = {"lr": 3e-4}
-    paper_options = {"information_weight": 0.1, "uniformity_weight": 0.0}
+    paper_options = {"information_weight": 0.1, "uniformity_weight": 0.0, "detach_gate": False}
 
     def __init__(
         self,
@@ -138,8 +141,10 @@ class TADGraph(MILModel):
         width: int = 128,
         information_weight: float = 0.5,
         uniformity_weight: float = 0.5,
+        detach_gate: bool = True,
     ) -> None:
         super().__init__()
+        self.detach_gate = detach_gate
         self.information_weight, self.uniformity_weight = information_weight, uniformity_weight
         self.encoder = GatedEncoder(in_dim, width)
         self.gate_layers = nn.ModuleList([Linear(width, 2 * width), Linear(2 * width, width)])
@@ -161,12 +166,14 @@ class TADGraph(MILModel):
 
     def forward(self, bags: Batch) -> Output:
         graph = self.encoder.prepare(bags)
-        ungated = self.encoder(graph, graph.projected.new_ones(bags.total))
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not self.detach_gate):
+            ungated = self.encoder(graph, graph.projected.new_ones(bags.total))
         gates = self.gates(ungated, bags)
         logits, attention = self.classify(self.encoder(graph, gates), bags)  # (6)
         output = Output(logits, (gates * attention).detach())
         if bags.labels is not None:
-            output.losses["information"] = self.information_weight * information_loss(gates, prior(bags.epoch), bags)
+            rate = prior(100 * bags.epoch // self.run_epochs)
+            output.losses["information"] = self.information_weight * information_loss(gates, rate, bags)
             if self.uniformity_weight:
                 rest, _ = self.classify(self.encoder(graph, 1 - gates), bags)
                 output.losses["uniformity"] = self.uniformity_weight * uniformity_loss(rest)

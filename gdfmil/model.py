@@ -4,17 +4,20 @@ The paper's equations do not fit together as printed, so this is the released mo
 temperature of 0.5 (not 1), a one-layer encoder, a gate that weighs the graph vector against a blend of both vectors,
 and a classifier of width 256 (not 128).
 
-Departures from the release: weights that it never uses are left out, and the Gumbel noise is off at evaluation, so
-that predictions repeat. Under `paper` the noise stays on. On sparse text, turning it off shifts predictions to the
-negative class, the more so with more clusters: `noise_at_evaluation=true` avoids that (see docs/results.md).
+Departures from the release: weights that it never uses are left out. It draws fresh Gumbel noise at evaluation, so
+its predictions do not repeat. Here the probabilities are averaged over eight seeded draws, which depend neither on
+other bags nor on the order of the instances. `noise_at_evaluation=true`, as under `paper`, takes one fresh draw.
+`false` takes none: the model then meets assignments unlike those of its training, and leans to the negative class.
 """
+
+import math
 
 import torch.nn.functional as F
 
 from mil_bench.layers.basic import Dropout, InputLinear
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
-from mil_bench.model import MILModel, Output, require
+from mil_bench.model import DEFAULT_SPACE, MILModel, Output, require
 from mil_bench.registry import register
 
 from .abmm import BagMapping
@@ -34,15 +37,12 @@ class GDFMIL(MILModel):
         "Zhang, Zhou, Liu and Zhang, Rethinking Multi-Instance Learning Through Graph-Driven Fusion: A Dual-Path "
         "Approach to Adaptive Representation, AAAI 2026"
     )
-    revision = 1
+    revision = 2
     groups = ("paper",)
     focus = True
     graph = True
-    caveats = (
-        "Under fair it is evaluated without its Gumbel noise, which departs from the released code and can lower the "
-        "scores of settings with many clusters or no gated bag path. The option noise_at_evaluation=true keeps it.",
-    )
-    search_space = {"clusters": SIZES, "neighbors": SIZES}
+    search_space = {**DEFAULT_SPACE, "clusters": SIZES, "neighbors": SIZES}
+    grid = ("clusters", "neighbors")
     paper_options = {"noise_at_evaluation": True}
 
     def __init__(
@@ -54,7 +54,7 @@ class GDFMIL(MILModel):
         temperature: float = 0.5,
         bag_path: str = "gated",
         graph_path: str = "clusters",
-        noise_at_evaluation: bool = False,
+        noise_at_evaluation: bool | None = None,
     ) -> None:
         super().__init__()
         require(
@@ -79,12 +79,16 @@ class GDFMIL(MILModel):
 
     def forward(self, bags: Batch) -> Output:
         embedded = F.leaky_relu(self.embed(bags))
-        vectors, attention = [], None
+        vectors, attention, draws = [], None, 1
         if self.graph_learning is not None and self.graph_path is not None:
             nodes = embedded if self.mapping is None else self.mapping(embedded, bags)
-            vectors.append(self.graph_path(self.graph_learning(nodes, bags), bags))
+            vectors.append(self.graph_path(self.graph_learning(nodes, bags), bags))  # [B·draws, 128]
+            draws = len(vectors[0]) // bags.count
         if self.bag_path is not None:
             from_bag, attention = self.bag_path(embedded, bags)
-            vectors.append(from_bag)
+            vectors.append(from_bag.repeat_interleave(draws, 0) if draws > 1 else from_bag)
         summary = vectors[0] if self.fusion is None else self.fusion(*vectors)
-        return Output(self.classifier(self.dropout(F.leaky_relu(self.hidden(summary)))), attention)
+        logits = self.classifier(self.dropout(F.leaky_relu(self.hidden(summary))))
+        if draws > 1:  # the logarithm of the draws' mean probabilities
+            logits = logits.log_softmax(1).unflatten(0, (-1, draws)).logsumexp(1) - math.log(draws)
+        return Output(logits, attention)

@@ -19,6 +19,5 @@ for _name, (_label, _options) in _VARIANTS.items():
         display_name=f"GDF-MIL {_label}",
         variant_of="gdfmil",
         groups=["gdfmil-grid"] if _name == "gdfmil-m" else [],  # the paper's grid spans both bag paths
-        caveats=() if "graph_path" in _options else GDFMIL.caveats,
         graph=_options.get("graph_path") != "off",
     )(GDFMIL)

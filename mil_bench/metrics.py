@@ -138,6 +138,13 @@ def usual_metrics(task: str) -> list[Metric]:
     return [metric for metric in METRICS.values() if metric.task == task and metric.usual]
 
 
+def merit(names: Sequence[str], labels: np.ndarray, predictions: np.ndarray) -> float:
+    """What tuning maximises: the mean of those of these metrics that are defined, each with its sign."""
+    values = [METRICS[name].sign * METRICS[name](labels, predictions) for name in names]
+    defined = [value for value in values if not np.isnan(value)]
+    return round(sum(defined) / len(defined), 12) if defined else 0.0
+
+
 def metric_names(asked: str | Iterable[str] | None) -> list[str]:
     """Known names, once each, from a list or from text such as `acc,AUC`."""
     texts = [asked] if isinstance(asked, str) else [] if asked is None else asked

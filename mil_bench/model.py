@@ -11,6 +11,9 @@ from torch import Tensor, nn
 from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.batch import Batch, Objective
 
+# What tuning searches for a model that declares no `search_space`.
+DEFAULT_SPACE = {"lr": (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1), "rescale": (False, True)}
+
 
 @dataclass
 class Output:
@@ -57,6 +60,7 @@ class MILModel(nn.Module):
     recipe: ClassVar[Mapping[str, Any]] = {}  # its own training settings under `fair`, such as {"lr": 3e-4}
     paper_recipe: ClassVar[Mapping[str, Any]] = {}
     paper_options: ClassVar[Mapping[str, Any]] = {}  # constructor options under `paper`
+    run_epochs = 30  # set by the trainer, for a schedule that must fit the run's length
 
     def forward(self, bags: Batch) -> Output:
         raise NotImplementedError

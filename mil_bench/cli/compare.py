@@ -23,8 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("evaluation")
     group.add_argument(
-        "--protocol", default="fair", help="fair (default), or paper, which picks epochs on the test fold"
+        "--protocol",
+        default="fair",
+        help="fair (default); tuned, which nests a search; paper, which picks epochs on the test fold",
     )
+    group.add_argument("--trials", type=int, metavar="N", help="settings that each model tries under tuned; default: 4")
     group.add_argument("--folds", type=int, metavar="N", help="default: 5")
     group.add_argument("--repeats", type=int, metavar="N", help="default: 1")
     group.add_argument("--splits", metavar="FILE", help="your own folds, as a table of bag, repeat and fold")

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--models", nargs="+", metavar="NAME", help="names, with any options, or groups (default: all that are stored)")
     arguments.add_report_choices(parser)
     arguments.add_plugin(parser)
-    add("--protocol", choices=["fair", "paper"], help="only this protocol (default: a report for each)")
+    add("--protocol", choices=["fair", "tuned", "paper"], help="only this protocol (default: a report for each)")
     add("--timings", metavar="DIR", help="take time costs from these results, such as a short run on an idle machine")
 
 

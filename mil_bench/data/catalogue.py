@@ -1,10 +1,7 @@
-"""The 36 named benchmark sets, and their download."""
+"""Finding, downloading and reading the named benchmark sets."""
 
-import csv
 import os
-from dataclasses import dataclass, replace
-from functools import cache
-from importlib.resources import files
+from dataclasses import replace
 from pathlib import Path
 
 import pooch
@@ -13,44 +10,14 @@ from mil_bench.data.dataset import Dataset
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.matlab import read_matlab
 from mil_bench.errors import InputError
+from mil_bench.listings import Listing, catalogue, groups
+
+__all__ = ["Listing", "catalogue", "data_folder", "fetch", "groups", "load_listed"]
 
 # The commit matters: later ones lack the folder.
 ADDRESS = (
     "https://raw.githubusercontent.com/LMBDA-design/RGMIL/faa5e808a064b1a80fd3614accd6389e15a0954e/datasets/Benchmark/"
 )
-
-
-@dataclass(frozen=True)
-class Listing:
-    name: str
-    domain: str
-    in_paper: bool
-    file: str
-    bags: int
-    positive: int
-    instances: int
-    features: int
-    sha256: str
-
-
-@cache
-def catalogue() -> dict[str, Listing]:
-    rows = csv.reader(files("mil_bench.data").joinpath("catalogue.csv").read_text().splitlines()[1:])
-    return {
-        name: Listing(name, domain, paper == "1", file, int(bags), int(positive), int(instances), int(width), sha256)
-        for name, domain, paper, file, bags, positive, instances, width, sha256 in rows
-    }
-
-
-def groups() -> dict[str, list[str]]:
-    paper = [listing for listing in catalogue().values() if listing.in_paper]
-    domains = ("news", "web", "image", "medicine")
-    return {
-        **{domain: [listing.name for listing in paper if listing.domain == domain] for domain in domains},
-        "paper": [listing.name for listing in paper],
-        "dev": [listing.name for listing in catalogue().values() if not listing.in_paper],
-        "all": list(catalogue()),
-    }
 
 
 def data_folder(given: str | os.PathLike[str] | None) -> Path:

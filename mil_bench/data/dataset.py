@@ -94,6 +94,13 @@ class Dataset:
         return np.unique(self.groups, return_inverse=True)[1] if self.groups else np.arange(len(self))
 
     @cached_property
+    def sparse(self) -> bool:
+        """Whether over 90% of the values are zero. Of bags on disk, the first stands for all."""
+        if isinstance(self.bags, MemoryBags):
+            return bool(1 - self.bags.nonzeros.sum() / self.bags.sizes.sum() / self.bags.width > SPARSE_ABOVE)
+        return bool(np.mean(self.bags[0] == 0) > SPARSE_ABOVE)
+
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of all that can change a stored result."""
         parts = [self.bags.fingerprint, self.labels.tolist(), self.classes, self.ids, self.groups]

@@ -114,7 +114,7 @@ def fit_model(
         trained = train_fold(build, seen, split, FoldSettings(FAIR, spec.recipe, (seed,)), device, after_epoch)
         with seeded(seed), torch.no_grad():
             trained.model.eval().finish(trained.train)
-    plain = {name: value for name, value in spec.entry.defaults.items() if isinstance(value, bool | int | float | str)}
+    plain = {k: v for k, v in spec.entry.defaults.items() if isinstance(v, bool | int | float | str | None)}
     training: dict[str, Any] = {"dataset": dataset.name, "fingerprint": dataset.fingerprint, "notes": trained.notes}
     training["losses"] = trained.trace.losses
     description = Description(

@@ -15,10 +15,10 @@ from mil_bench.errors import InputError
 from mil_bench.files import check_writable, write_whole
 from mil_bench.prediction.fitted import Description, Fitted
 from mil_bench.sources import explain
-from mil_bench.tasks import Classification
+from mil_bench.tasks import TASKS
 from mil_bench.text import plain_name
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ def to_bytes(fitted: Fitted) -> tuple[bytes, bytes]:
         tensors |= {f"scaling.{name}": torch.tensor(getattr(fitted.scaling, name)) for name in ("mean", "scale")}
     weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in tensors.items()})
     head = {"format": FORMAT, "weights_sha256": hashlib.sha256(weights).hexdigest(), "sparse": fitted.scaling.sparse}
+    head |= {"divisor": fitted.scaling.divisor, "task": {"name": fitted.task.name, **asdict(fitted.task)}}
     return json.dumps({**head, **asdict(fitted.description)}, indent=1, default=str).encode() + b"\n", weights
 
 
@@ -41,7 +42,10 @@ def from_bytes(text: bytes, weights: bytes, name: str) -> Fitted:
             raise InputError(f"{name} has format version {version}, and this release reads up to {FORMAT}. Upgrade it.")
         if fields.pop("weights_sha256") != hashlib.sha256(weights).hexdigest():
             raise InputError(f"{name} is damaged: {WEIGHTS} does not match its checksum in {DESCRIPTION}.")
-        sparse, description = fields.pop("sparse"), Description(**fields)
+        if version == 1:
+            fields |= {"divisor": 1.0, "task": {"name": "classification", "width": len(fields["classes"])}}
+        sparse, divisor, about_task = fields.pop("sparse"), float(fields.pop("divisor")), fields.pop("task")
+        task, description = TASKS[about_task.pop("name")](**about_task), Description(**fields)
         tensors = safetensors.torch.load(weights)
         if plain_name(description.model) not in map(plain_name, registry.list_models()):
             raise InputError(
@@ -55,8 +59,8 @@ def from_bytes(text: bytes, weights: bytes, name: str) -> Fitted:
         raise InputError(f"{name} is damaged, or is no saved model. {explain(error)}") from None
     if entry.code and entry.revision != description.revision:  # a built-in model keeps its old ways as options
         log.warning("The code of %s has changed since %s was trained, so it may predict otherwise.", entry.name, name)
-    scaling = Scaling(sparse, *(tensors[key].numpy() for key in ("scaling.mean", "scaling.scale") if key in tensors))
-    task = Classification(len(description.classes))
+    mean, scale = (tensors[key].numpy() if key in tensors else None for key in ("scaling.mean", "scaling.scale"))
+    scaling = Scaling(sparse, mean, scale, divisor)
     try:
         with torch.random.fork_rng([]), entry.active():
             model = entry.create(description.width, task.width, **description.options)

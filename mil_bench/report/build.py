@@ -8,7 +8,17 @@ from mil_bench.report.context import Context
 from mil_bench.report.exports import exports
 from mil_bench.report.output import publish
 from mil_bench.report.render.page import render
-from mil_bench.report.sections import comparison, cost, missing, significance, summary, training, variants, versus_paper
+from mil_bench.report.sections import (
+    comparison,
+    cost,
+    missing,
+    significance,
+    summary,
+    training,
+    tuning,
+    variants,
+    versus_paper,
+)
 from mil_bench.report.selection import shown_metrics, stored_models, versus_spec
 from mil_bench.store.record import Record
 from mil_bench.text import slug
@@ -30,6 +40,7 @@ def build(
             summary.section(context, [sentence for each in tests[:1] for sentence in each.findings()]),
             comparison.section(context),
             significance.section(context, tests),
+            tuning.section(context),
             training.section(context),
             cost.section(context, timings),
             variants.section(context),

@@ -31,6 +31,9 @@ def setting(comparison: Comparison, metric: str | None = None) -> str:
     selects = sorted({str(record.settings["select"]) for cell in cells for record in cell.records[:1]})
     epoch = " or, as labelled, ".join(_EPOCH[select] for select in selects)
     sentences = [f"Protocol {comparison.protocol}, {folds}; {epoch}.", *departures(comparison)]
+    if budgets := sorted({r.settings["trials"] for cell in cells for r in cell.records[:1] if "trials" in r.settings}):
+        trials = " or ".join(count(budget, "trial") for budget in budgets)
+        sentences.insert(1, f"Each model's setting was chosen inside each training fold, from {trials}.")
     if metric in METRICS and METRICS[metric].lower_is_better:
         sentences.append("Lower is better.")
     if metric == "auc":

@@ -1,7 +1,9 @@
 """The rows, columns and cells that every table is made of."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,6 +33,7 @@ class Column:
     fingerprint: str
     domain: str
     own_splits: bool
+    family: str = ""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,13 @@ class Cell:
         values = [record.score(metric) for record in self.finished] if self.whole else []
         return np.array([value for value in values if value is not None], dtype=float)
 
+    def predicting(self, predictions: Iterable[list[list[float]]], **fields: Any) -> "Cell":
+        """The same folds with other predictions, which no training stands behind."""
+        blank: dict[str, Any] = {"scores": {}, "history": {}, "seconds": {}, "notes": {}, "tuning": None, "epoch": 0}
+        blank |= {"parameters": 0, "environment": {}, **fields}
+        pairs = zip(self.records, predictions, strict=True)
+        return replace(self, records=tuple(replace(record, probabilities=rows, **blank) for record, rows in pairs))
+
     def first(self, repeats: int) -> "Cell":
         return Cell(tuple(record for record in self.records if record.repeat < repeats), self.folds, repeats)
 
@@ -90,6 +100,7 @@ class Comparison:
     cells: dict[tuple[Row, Column], Cell]
     notes: tuple[str, ...] = ()
     task: str = "classification"
+    ensembles: dict[Column, Cell] = field(default_factory=dict)  # under `tuned`; see ensemble.py
 
     def among(self, rows: list[Row], columns: list[Column] | None = None) -> "Comparison":
         """These rows alone. In each column, every cell is cut to the repeats that all of them were asked to run."""
@@ -117,6 +128,10 @@ class Comparison:
 
     def row(self, label: str) -> Row:
         return next(row for row in self.rows if row.label == label)
+
+    def families(self) -> pd.Series:
+        """Of each column, by its label."""
+        return pd.Series({column.label: column.family for column in self.columns}, dtype=object)
 
     def domains(self, labels: pd.Index) -> dict[str, list[str]]:
         """These column labels, by domain."""

@@ -3,12 +3,14 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from mil_bench.listings import DOMAINS, catalogue
 from mil_bench.report.cells import Cell, Column, Comparison, Row
+from mil_bench.report.ensemble import ensembles
 from mil_bench.store.record import Record
 
-DOMAINS = ("news", "web", "image", "medicine")  # those of the catalogue, in the paper's order
 _SHOWN_ELSEWHERE = ("protocol", "repeats", "splits")  # as the folder, in the caption, and in the column
 
 Key = TypeVar("Key", bound=Hashable)
@@ -44,11 +46,18 @@ def collect(records: Sequence[Record]) -> Comparison:
             notes.append(
                 f"{row.label} has several stored versions on {', '.join(replaced)}. The one last asked for is shown."
             )
-        if len({cells[row, column].records[0].model.revision for column in stored}) > 1:
-            notes.append(f"The row of {row.label} mixes revisions of the model. Run it again on all its datasets.")
-    return Comparison(
+        if len({_version(cells[row, column].records[0]) for column in stored}) > 1:
+            notes.append(
+                f"The row of {row.label} mixes revisions or defaults of the model. Run it again on all its datasets."
+            )
+    found = Comparison(
         records[0].protocol, list(rows.values()), list(columns.values()), cells, tuple(notes), records[0].dataset.task
     )
+    return replace(found, ensembles=ensembles(found))
+
+
+def _version(record: Record) -> tuple[str, str]:
+    return record.model.revision, assignments({name: value for name, value in record.model.training.items() if value})
 
 
 def _quick_run_folds(record: Record) -> str:
@@ -121,7 +130,9 @@ def _columns(samples: dict[tuple[str, ...], Record]) -> dict[tuple[str, ...], Co
         several = any(other[0] == name and other[1] != fingerprint for other in samples)
         parts = [f"data {fingerprint[:6]}" * several, f"own splits {splits[:6]}" * bool(splits), folds]
         label = _label(name, parts, {column.label for column in columns.values()})
-        columns[identity] = Column(label, name, fingerprint, samples[identity].dataset.domain, bool(splits))
+        info = samples[identity].dataset
+        family = catalogue()[name].family if info.domain in DOMAINS and name in catalogue() else info.features or name
+        columns[identity] = Column(label, name, fingerprint, info.domain, bool(splits), family)
     return columns
 
 

@@ -35,7 +35,7 @@ class Context:
         studies = divide(everything, asked)
         rankings = [Ranking.of(studies.main, metric) for metric in metrics]
         scored = rankings[0].means.count(axis=1)
-        leaders = [studies.main.row(label) for label in rankings[0].mean_ranks.index[:1]]
+        leaders = [studies.main.row(label) for label in rankings[0].standing.index[:1]]
         focused = [row for row in studies.main.rows if row.model.focus and scored[row.label]]
         chosen = max(asked or focused or leaders or studies.main.rows, key=lambda row: scored[row.label])
         order = sorted(

@@ -36,6 +36,9 @@ def _tabled(everything: Comparison) -> tuple[list[dict[str, object]], dict[str, 
                 name = _file_for({(r.repeat, r.fold): sorted(r.test) for r in cell.records}, splits, column, files)
                 about = (row.label, assignments(row.overrides), name)
                 lines += [_line(column, record, about) for record in cell.records]
+        if ensemble := everything.ensembles.get(column):
+            name = _file_for({(r.repeat, r.fold): sorted(r.test) for r in ensemble.records}, splits, column, files)
+            lines += [_line(column, record, ("ensemble", "", name)) for record in ensemble.records]
         files.update({name: csv_text(_split_lines(split)) for name, split in splits.items()})
     return lines, files
 

@@ -50,11 +50,13 @@ class Ranking:
     metric: str
     means: pd.DataFrame  # models by datasets, with gaps
     block: pd.DataFrame  # the part that is ranked
+    families: pd.Series  # of its datasets
 
     @classmethod
     def of(cls, comparison: Comparison, metric: str) -> "Ranking":
         means = comparison.means(metric)
-        return cls(metric, means, complete_block(means))
+        block = complete_block(means)
+        return cls(metric, means, block, comparison.families()[block.columns])
 
     @property
     def sign(self) -> int:
@@ -69,6 +71,20 @@ class Ranking:
     def mean_ranks(self) -> pd.Series:
         """The best first."""
         return self.ranks.mean(axis=1).sort_values(kind="stable")
+
+    @property
+    def uneven(self) -> bool:
+        """Whether weighting the families equally differs from weighting the datasets equally."""
+        return self.families.value_counts().nunique() > 1
+
+    def by_family(self, values: pd.DataFrame) -> pd.Series:
+        """For each model, the mean over families of its mean in each."""
+        return values.T.groupby(self.families).mean().mean().round(12)
+
+    @property
+    def standing(self) -> pd.Series:
+        """Mean ranks with each family weighted equally, the best first."""
+        return self.by_family(self.ranks).sort_values(kind="stable")
 
     @property
     def extent(self) -> str:

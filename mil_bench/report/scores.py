@@ -10,6 +10,12 @@ from mil_bench.report import captions
 from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
 from mil_bench.report.collect import grouped
 from mil_bench.report.document import ABSENT, Entry, Table
+from mil_bench.report.references import MARKS, marks, reference_rows
+
+_REFERENCES = {
+    "ensemble": "ensemble averages the tuned models, with weights chosen on validation bags. It is not ranked.",
+    "majority": "majority gives every bag the largest class of the training fold. It is not ranked.",
+}
 
 
 def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray]) -> Entry:
@@ -71,7 +77,24 @@ def score_table(
     table = cell_table(
         comparison, f"{name}-{metric}", title, caption, lambda cell: cell.scores(metric), METRICS[metric].sign
     )
-    return replace(table, notes=[*table.notes, *captions.caveats(comparison)])
+    rows, used = [], ""
+    for row, (name_entry, *entries) in zip(comparison.rows, table.rows, strict=True):
+        cells = [comparison.cells.get((row, column)) for column in comparison.columns]
+        found = [marks(cell, metric) if cell else "" for cell in cells]
+        rows.append([name_entry, *map(_marked, entries, found)])
+        used += "".join(found)
+    references = reference_rows(comparison)
+    for label, cells_by_column in references.items():
+        entries = [entry(cells_by_column.get(c), lambda cell: cell.scores(metric)) for c in comparison.columns]
+        rows.append([Entry(label), *entries])
+    notes = [_REFERENCES[label] for label in references]
+    notes += [f"A score marked {mark} {meaning}." for mark, meaning in MARKS.items() if mark in used]
+    return replace(table, rows=rows, notes=[*table.notes, *notes, *captions.caveats(comparison)])
+
+
+def _marked(found: Entry, given: str) -> Entry:
+    remark = "; ".join(filter(None, [found.remark, *(MARKS[mark] for mark in given)]))
+    return replace(found, text=f"{found.text} {given}".rstrip(), remark=remark)
 
 
 def problems(comparison: Comparison, most: int = 8) -> list[str]:

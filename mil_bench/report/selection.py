@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from mil_bench import listings
 from mil_bench.errors import InputError, unknown
+from mil_bench.listings import DOMAINS
 from mil_bench.metrics import METRICS, metric_names, usual_metrics
-from mil_bench.report import published
-from mil_bench.report.collect import DOMAINS
 from mil_bench.store.record import ModelInfo, Record
 from mil_bench.text import plain_name, split_outside_brackets
 
@@ -68,7 +68,7 @@ def _has(model: ModelInfo, wanted: dict[str, set[str]]) -> bool:
         except ValueError:
             return str(text).lower().replace(" ", "")
 
-    actual = {plain_name(key): value(each) for key, each in {**model.training, **model.all_options}.items()}
+    actual = {plain_name(key): value(each) for key, each in model.setting.items()}
     agree = all(actual.get(key) in map(value, texts) for key, texts in wanted.items())
     return agree and set(map(plain_name, model.options)) <= set(wanted)
 
@@ -87,10 +87,8 @@ def _models(asked: str, stored: list[ModelInfo]) -> list[ModelInfo]:
 
 def _datasets(asked: str, records: Sequence[Record]) -> set[str]:
     names = {record.dataset.name for record in records}
-    listed = {record.dataset.name: record.dataset.domain for record in records if record.dataset.domain in DOMAINS}
-    paper = listed.keys() & published.datasets()
-    groups = {domain: {name for name in paper if listed[name] == domain} for domain in DOMAINS}
-    groups |= {"paper": paper, "dev": listed.keys() - paper, "all": set(listed)}
+    listed = {record.dataset.name for record in records if record.dataset.domain in DOMAINS}
+    groups = {name: listed.intersection(members) for name, members in listings.groups().items()}
     found = {name for name in names if name == asked} or groups.get(plain_name(asked), set())
     for text in (asked, PurePath(asked).name, PurePath(asked).stem if "/" in asked else asked):
         found = found or {name for name in names if plain_name(name) == plain_name(text)}

@@ -60,4 +60,4 @@ def _study(everything: Comparison, members: list[Row], bases: list[Row]) -> Comp
     overrides = [row.overrides for row in members]
     rows = [row for row in everything.rows if row in members or (row in bases and row.overrides in overrides)]
     columns = [column for column in everything.columns if any((row, column) in everything.cells for row in members)]
-    return everything.among(rows, columns)
+    return replace(everything.among(rows, columns), ensembles={})

@@ -68,9 +68,15 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
         repeats = make_splits(whole, settings, reading)
         splits_hash = hash_splits(repeats if settings.splits else repeats[:1], len(whole))
         dataset = subsample(whole, settings.max_instances, settings.seed)
-        info = DatasetInfo(whole.name, whole.fingerprint, whole.domain, list(whole.classes), len(whole), whole.task)
+        features = whole.bags.fingerprint if whole.domain == "own" else ""
+        info = DatasetInfo(
+            whole.name, whole.fingerprint, whole.domain, list(whole.classes), len(whole), whole.task, features
+        )
         for spec, cost in zip(specs, costs, strict=True):
             refuse_large_bags(spec.entry.model_class, whole, settings.max_instances)
+            recipe = spec.recipe
+            if recipe.rescale and "rescale" not in spec.info.options and not whole.sparse:
+                recipe = replace(recipe, rescale=False)  # it would change nothing but the key
             stored = {
                 "protocol": protocol.name,
                 "folds": len(repeats[0]),
@@ -80,7 +86,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
                 "max_instances": settings.max_instances,
                 "splits": splits_hash,
                 "own_splits": bool(settings.splits),
-                **spec.recipe.stored(),
+                **recipe.stored(),
             }
             usual = asdict(protocol.recipe_for(spec.entry.model_class, {}))
             moved = {name: value for name, value in settings.recipe_overrides.items() if value != usual[name]}
@@ -103,12 +109,13 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
                             validation=validation,
                             train_size=len(split.train),
                             train=[whole.ids[bag] for bag in split.train] if settings.splits else None,
+                            constant=TASKS[whole.task].constant(whole, split.train),
                         ),
                         shipments[spec.entry.name],
                         spec.options,
                         dataset,
                         split,
-                        FoldSettings(protocol, spec.recipe, (settings.seed, repeat, fold), settings.patience),
+                        FoldSettings(protocol, recipe, (settings.seed, repeat, fold), settings.patience),
                         cost * int(dataset.bags.sizes.sum()),
                     )
 

@@ -13,7 +13,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mil_bench.metrics import usual_metrics
 from mil_bench.runner.job import Job, Outcome
-from mil_bench.store.record import Record
+from mil_bench.store.record import TRIAL, Record
+from mil_bench.text import spec_text
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +71,8 @@ class RunProgress:
         result = f"FAILED: {record.error}"
         if not record.error:
             result = f"{metric} {record.scores[metric] or 0:.3f} in {record.seconds['total']:.1f} s"
-        line = (
-            f"{record.dataset.name} {record.model.spec} repeat {record.repeat} fold {record.fold}: {result} [{status}]"
-        )
+        model = record.model.spec + f" ({spec_text(TRIAL, record.overrides)})" * (record.protocol == TRIAL)
+        line = f"{record.dataset.name} {model} repeat {record.repeat} fold {record.fold}: {result} [{status}]"
         self.bar.update(self.task, completed=done, description=status)
         if record.error or not self.console.is_terminal:
             self.console.print(line)

@@ -1,10 +1,10 @@
 """A run: check everything, find what is stored, do the rest, and write the report."""
 
+import logging
 import os
 import sys
-from collections import Counter
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,15 @@ from mil_bench.errors import InputError
 from mil_bench.files import check_writable
 from mil_bench.metrics import metric_names
 from mil_bench.report import write_report
+from mil_bench.report.references import own_model_warnings
 from mil_bench.report.selection import find_model, versus_spec
 from mil_bench.runner.cluster import connect, run_on_cluster
-from mil_bench.runner.job import Job
+from mil_bench.runner.job import Job, Outcome
 from mil_bench.runner.local import default_workers, run_locally
-from mil_bench.runner.plan import in_order, plan
-from mil_bench.runner.progress import RunProgress
+from mil_bench.runner.plan import plan
 from mil_bench.runner.stored import Stored
+from mil_bench.runner.tuning import plan_tuning
+from mil_bench.runner.work import Work
 from mil_bench.store import folder as store
 from mil_bench.store.record import Record
 from mil_bench.text import plain_name
@@ -30,6 +32,8 @@ from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.settings import SEED, RunSettings
 from mil_bench.training.specs import Spec, parse_specs
 from mil_bench.values import plain, whole_number
+
+log = logging.getLogger(__name__)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -63,20 +67,6 @@ def _specs_named(flag: str, names: list[str], specs: list[Spec]) -> set[str]:
     return found
 
 
-def _announce(planned: list[Record], pending: list[Record], stored: Stored) -> str:
-    lines = [f"{len(planned)} folds: {len(planned) - len(pending)} already stored and reused, {len(pending)} to train."]
-    own = Counter(record.model.name for record in planned if not record.model.revision.isdecimal())
-    own.subtract(record.model.name for record in pending)
-    lines += [
-        f"{name}: {count} folds come from the store, as its code is unchanged. If something else that it reads has "
-        f"changed, add --rerun {name}."
-        for name, count in (+own).items()
-    ]
-    if count := stored.in_reference(pending):
-        lines.append(f"The study in the package has {count} of those to train. Add --reuse reference to take them.")
-    return "\n".join(lines)
-
-
 def run(
     datasets: Source | Dataset | Iterable[Source | Dataset] = "digits",
     models: str | Iterable[str] = "all",
@@ -92,6 +82,7 @@ def run(
     patience: int | None = None,
     max_instances: int | None = None,
     splits: Source | None = None,
+    trials: int | None = None,
     device: str = "auto",
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -112,7 +103,7 @@ def run(
     Raises InputError, before any training, for whatever the user must put right.
     """
     settings = RunSettings(
-        protocol, folds, repeats, seed, epochs, batch_size, lr, select, patience, max_instances, splits
+        protocol, folds, repeats, seed, epochs, batch_size, lr, select, patience, max_instances, splits, trials
     )
     options = reading_options(reading)
     results, reuse_folders = Path(results), [store.results_folder(folder) for folder in _listed(reuse)]
@@ -136,31 +127,22 @@ def run(
         client = stack.enter_context(connect(scheduler)) if scheduler else None
         loaded = _load(sources, data_dir, reading)
         say("\n".join(dataset.describe() for dataset in loaded))
-        # Two specs can name one computation, as `abmil` and `abmil:lr=` its own rate do.
-        planned: dict[Path, Job] = {}
-        for job in plan(loaded, specs, settings, options):
-            planned.setdefault(store.record_path(results, job.record), job)
         if reports is not None:
             check_writable(Path(reports))
-        stored = Stored(results, reuse_folders, again)
-        records = {path: stored.take(job.record) for path, job in planned.items()}
-        pending = in_order([job for path, job in planned.items() if not records[path]])
-        say(_announce([job.record for job in planned.values()], [job.record for job in pending], stored))
-        if pending:
-            check_writable(results)
-            stored.clear([job.record for job in pending])
-            outcomes = (
-                run_on_cluster(client, pending, device)
-                if client
-                else run_locally(pending, devices, jobs or default_workers(devices))
-            )
-            progress = stack.enter_context(RunProgress(pending, results / "run.log", quiet))
-            for outcome in stack.enter_context(closing(outcomes)):
-                store.save(results, outcome.record)
-                records[store.record_path(results, outcome.record)] = outcome.record
-                progress.advance(outcome)
 
-    finished = [record for record in records.values() if record]
+        def train(pending: list[Job]) -> Generator[Outcome, None, None]:
+            if client:
+                return run_on_cluster(client, pending, device)
+            return run_locally(pending, devices, jobs or default_workers(devices))
+
+        work = Work(Stored(results, reuse_folders, again), train, say, quiet)
+        if protocol == "tuned":
+            finished = work.tune(plan_tuning(loaded, specs, settings, options))
+        else:
+            finished = work.do(plan(loaded, specs, settings, options))
+
+    for line in own_model_warnings(finished):
+        log.warning("%s", line)
     if reports is not None:
         for page in write_report(finished, Path(reports), metrics=shown or None, versus=versus):
             say(f"Report: {page}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mil_bench.store.folder import REFERENCE, Store, save
-from mil_bench.store.record import Record
+from mil_bench.store.record import TRIAL, Record
 
 
 class Stored:
@@ -28,7 +28,7 @@ class Stored:
         for store in [] if planned.model.spec in self.rerun else [self.own, *self.others]:
             if found := store.find(planned):
                 record = replace(found, model=planned.model, overrides=planned.overrides, repeats=planned.repeats)
-                if store is not self.own or self._outdated(found, planned):
+                if store is not self.own or (planned.protocol != TRIAL and self._outdated(found, planned)):
                     record = replace(record, asked=planned.asked)
                     save(self.own.folder, record)
                 return record
@@ -36,7 +36,9 @@ class Stored:
 
     def clear(self, planned: Sequence[Record]) -> None:
         """Remove the folds to rerun before any is trained, so that an interrupted run cannot mix old with new."""
-        self.own.remove(record for record in planned if record.model.spec in self.rerun)
+        again = [record for record in planned if record.model.spec in self.rerun]
+        trials = {(record.dataset.name, record.model.spec): record for record in again if record.protocol == TRIAL}
+        self.own.remove([*again, *(other for record in trials.values() for other in self.own.rivals(record))])
 
     def in_reference(self, planned: Sequence[Record]) -> int:
         """How many of these the study in the package could have supplied."""

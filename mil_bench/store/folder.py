@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from mil_bench.errors import InputError
 from mil_bench.files import write_whole
-from mil_bench.store.record import NewerFormatError, Record
+from mil_bench.store.record import TRIAL, NewerFormatError, Record
 from mil_bench.text import slug
 
 Folders = str | PathLike[str] | Iterable[str | PathLike[str]]
@@ -171,4 +171,4 @@ def load_results(folders: Folders = "results/local") -> list[Record]:
             place = (record.protocol, record.dataset.name, record.model.name, record.key, record.repeat, record.fold)
             if place not in found or (not record.error, record.asked) > (not found[place].error, found[place].asked):
                 found[place] = record
-    return [found[place] for place in sorted(found)]
+    return [found[place] for place in sorted(found) if found[place].protocol != TRIAL]

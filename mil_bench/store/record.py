@@ -12,6 +12,7 @@ from mil_bench.store.migration import migrate
 from mil_bench.text import digest, spec_text
 
 FORMAT = 2
+TRIAL = "trial"  # the protocol of the fits behind a tuned fold. They are stored for reuse, and are no results.
 
 
 class NewerFormatError(Exception):
@@ -26,6 +27,7 @@ class DatasetInfo:
     classes: list[str]
     bags: int
     task: str = "classification"
+    features: str = ""  # of a user's data, a hash of the features alone: datasets that share it are one family
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,29 @@ class ModelInfo:
         return {**self.defaults, **self.options}
 
     @property
+    def setting(self) -> dict[str, Any]:
+        """`all_options` and the training settings."""
+        return {**self.training, **self.all_options}
+
+    @property
     def spec(self) -> str:
         """The text that selects this model on the command line."""
         return spec_text(self.name, self.options)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How the setting of a tuned fold was chosen. The lists have an entry a trial, with None for one that failed."""
+
+    settings: list[dict[str, Any]]  # what each changes in the model's own, so the first is empty
+    merits: list[float | None]
+    errors: list[str | None]
+    probabilities: list[list[list[float]] | None]  # for the pooled validation bags
+    bags: list[str]
+    labels: list[Any]
+    metrics: list[str]  # whose mean is the merit
+    chosen: int
+    default: list[list[float]] | None  # for the test bags, with the model's own setting
 
 
 @dataclass(frozen=True)
@@ -90,6 +112,8 @@ class Record:
     notes: dict[str, Any] = field(default_factory=dict)  # what the model chose while fitting
     environment: dict[str, Any] = field(default_factory=dict)  # hardware, device, workers, versions
     train: list[str] | None = None  # where the user gave the splits; otherwise they are all the other bags
+    constant: list[float] | None = None  # the best prediction that ignores the bag, from the training labels
+    tuning: Tuning | None = None
     asked: str = field(default="", compare=False)  # when a run last chose this version of its cell over another
 
     @property
@@ -138,4 +162,5 @@ class Record:
         if body.pop("checksum", None) != digest(body):
             raise ValueError("its content does not match its checksum")
         body = migrate(body, version)
+        body["tuning"] = body.get("tuning") and Tuning(**body["tuning"])
         return cls(**{**body, "dataset": DatasetInfo(**body["dataset"]), "model": ModelInfo(**body["model"])})

@@ -17,6 +17,7 @@ class Task(ABC):
     """An instance is fitted to one training fold. Its fields are plain values, as a saved model keeps them."""
 
     name: ClassVar[str]
+    tuning_metrics: ClassVar[tuple[str, ...]]
     width: int  # the number of a model's outputs
 
     @classmethod
@@ -38,6 +39,11 @@ class Task(ABC):
     @abstractmethod
     def lack(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
         """What one fold needs in order to be trained and scored, and does not have."""
+
+    @staticmethod
+    @abstractmethod
+    def constant(dataset: Dataset, train: np.ndarray) -> list[float]:
+        """The prediction for any bag of a model that has seen only the labels of `train`."""
 
     @abstractmethod
     def encode(self, labels: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Classification(Task):
     name = "classification"
+    tuning_metrics = ("acc", "auc")
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray) -> Self:
@@ -43,6 +44,10 @@ class Classification(Task):
     def lack(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
         missing = np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[train])
         return f"training bag of class {dataset.classes[missing[0]]!r}" if len(missing) else None
+
+    @staticmethod
+    def constant(dataset: Dataset, train: np.ndarray) -> list[float]:
+        return np.eye(len(dataset.classes))[np.bincount(dataset.labels[train]).argmax()].tolist()
 
     def encode(self, labels: np.ndarray) -> np.ndarray:
         return labels.astype(np.int64)

@@ -63,7 +63,9 @@ def train_fold(
 ) -> Trained:
     """Reads no label of a test bag."""
     began = time.perf_counter()
-    scaling = fit_scaling(dataset.bags, split.train, standardise=settings.protocol.standardise)
+    scaling = fit_scaling(
+        dataset.bags, split.train, standardise=settings.protocol.standardise, rescale=settings.recipe.rescale
+    )
     task = TASKS[dataset.task].fit(dataset, split.train)
     with seeded(*settings.seed) as random:
         model = build(dataset.bags.width, task.width)

@@ -19,10 +19,11 @@ def _dense(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> Te
     return torch.tensor(scaling.apply(bags[index])).to(device, non_blocking=True)
 
 
-def _sparse(bags: Bags, index: int, device: torch.device) -> SparseRows:
+def _sparse(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> SparseRows:
     rows = bags.compressed(index) if isinstance(bags, MemoryBags) else sparse.csr_array(bags[index])
     columns = torch.tensor(rows.indices, dtype=torch.int64, device=device)
-    return SparseRows(columns, torch.tensor(rows.data, device=device), np.diff(rows.indptr).astype(np.int64))
+    values = torch.tensor(scaling.apply(rows.data), device=device)
+    return SparseRows(columns, values, np.diff(rows.indptr).astype(np.int64))
 
 
 def place(bags: Bags, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
@@ -33,7 +34,7 @@ def place(bags: Bags, scaling: Scaling, device: torch.device, largest_bag: int |
     def placed(index: int) -> Bag:
         size = int(bags.sizes[index])
         if scaling.sparse and (resident or isinstance(bags, MemoryBags)):
-            return Bag(size, _sparse(bags, index, device), cache_budget)
+            return Bag(size, _sparse(bags, index, scaling, device), cache_budget)
         read = partial(_dense, bags, index, scaling, device)
         return Bag(size, read() if resident else read, cache_budget)
 

@@ -1,4 +1,4 @@
-"""The two evaluation protocols. docs/protocols.md gives the reasons."""
+"""The evaluation protocols. docs/protocols.md gives the reasons."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -29,12 +29,16 @@ class Recipe:
     optimizer: str  # adamw, or adam with coupled decay
     schedule: str
     shuffle: bool
+    warmup: float = 0.0  # the share of the run over which the rate rises from 0
+    rescale: bool = False  # divide sparse features by the root-mean-square norm of the training instances
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or self.batch_size < 1:
             raise InputError("The epochs and the batch size must be at least 1.")
         if not (0 < self.lr < math.inf and 0 <= self.weight_decay < math.inf):
             raise InputError("The learning rate must be above 0, and the weight decay at least 0.")
+        if not 0 <= self.warmup <= 1:
+            raise InputError("warmup is a share of the run, from 0 to 1.")
         if self.optimizer not in ("adamw", "adam"):
             raise unknown("optimizer", self.optimizer, ["adamw", "adam"])
         if self.schedule not in SCHEDULES:
@@ -63,4 +67,5 @@ class Protocol:
 
 FAIR = Protocol("fair", stratified_folds, True, Recipe(30, 8, 1e-3, 1e-5, "adamw", "cosine", True), "last")
 PAPER = Protocol("paper", permuted_folds, False, Recipe(100, 1, 1e-4, 1e-5, "adam", "steps", False), "test")
-PROTOCOLS = {protocol.name: protocol for protocol in (FAIR, PAPER)}
+TUNED = replace(FAIR, name="tuned")  # runner/tuning.py makes each of its folds from several of fair's
+PROTOCOLS = {protocol.name: protocol for protocol in (FAIR, PAPER, TUNED)}

@@ -10,8 +10,8 @@ from mil_bench.errors import InputError, unknown
 from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.values import number, whole_number
 
-FOLDS, SEED = 5, 3407
-_MOST_REPEATS = 1000
+FOLDS, SEED, TRIALS = 5, 3407, 4
+_MOST_REPEATS = _MOST_TRIALS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,12 @@ class RunSettings:
     patience: int | None = None
     max_instances: int | None = None
     splits: str | PathLike[str] | None = None
+    trials: int | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.seed, np.random.RandomState | np.random.Generator):
             object.__setattr__(self, "seed", int(self.seed.random() * 2**31))
-        for name in ("folds", "repeats", "seed", "epochs", "batch_size", "patience", "max_instances", "lr"):
+        for name in ("folds", "repeats", "seed", "epochs", "batch_size", "patience", "max_instances", "trials", "lr"):
             if (value := getattr(self, name)) is not None or name == "seed":
                 object.__setattr__(self, name, (number if name == "lr" else whole_number)(name, value))
         if not isinstance(self.protocol, str) or self.protocol not in PROTOCOLS:
@@ -46,6 +47,10 @@ class RunSettings:
             raise unknown("--select rule", str(self.select), ["last", "val"])
         if self.select and self.protocol == "paper":
             raise InputError("The paper protocol always picks the best test epoch, so it takes no --select.")
+        if self.trials is not None and (self.protocol != "tuned" or not 1 <= self.trials <= _MOST_TRIALS):
+            raise InputError(f"--trials needs --protocol tuned, and a number from 1 to {_MOST_TRIALS}.")
+        if self.select == "val" and self.protocol == "tuned":
+            raise InputError("The tuned protocol compares settings at their last epoch, so it takes no --select val.")
         if self.patience and self.select != "val":
             raise InputError("--patience watches the validation loss, so it needs --select val.")
         if self.splits and (self.folds or self.repeats):
@@ -60,6 +65,7 @@ class RunSettings:
     def other_overrides(self) -> dict[str, Any]:
         """The other settings that differ from their defaults, which label a row in a report."""
         defaults = {"folds": FOLDS, "seed": SEED, "select": "last", "patience": None, "max_instances": None}
+        defaults["trials"] = TRIALS
         return {
             name: getattr(self, name) for name, usual in defaults.items() if getattr(self, name) not in (None, usual)
         }

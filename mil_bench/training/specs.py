@@ -20,7 +20,7 @@ from mil_bench.text import plain_name, spec_text, split_outside_brackets
 from mil_bench.training.protocols import Protocol, Recipe
 from mil_bench.values import number, plain, whole_number
 
-RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay")  # any model takes these after its colon
+RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay", "warmup", "rescale")  # any model takes these
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _MOST_SETTINGS = 1000
 
@@ -67,6 +67,11 @@ def _value(name: str, text: str, default: Any) -> Any:
         with suppress(ValueError, SyntaxError):
             return plain(json.loads(json.dumps(read(text), default=str)))
     return text
+
+
+def _example(entry: registry.Entry, name: str, defaults: Mapping[str, Any]) -> Any:
+    """A value that shows the option's type. For a default of None, the value under `paper` may."""
+    return entry.model_class.paper_options.get(name) if defaults[name] is None else defaults[name]
 
 
 def _storable(value: Any) -> Any:
@@ -144,7 +149,10 @@ def parse_spec(
             raise unknown(f"{entry.name} option", key, defaults)
         if key not in entry.defaults and not isinstance(defaults[key], bool):
             given[key] = (whole_number if isinstance(defaults[key], int) else number)(key, value)
-    given |= {key: _value(key, value, defaults[key]) for key, value in _texts(entry, listed, defaults).items()}
+    given |= {
+        key: _value(key, value, _example(entry, key, defaults))
+        for key, value in _texts(entry, listed, defaults).items()
+    }
     given = {key: value for key, value in given.items() if value != plain(defaults[key])}
     options = {
         key: tuple(value) if isinstance(value, list) and isinstance(entry.defaults[key], tuple) else value
@@ -171,7 +179,12 @@ def _grid(text: str, protocol: Protocol, overrides: Mapping[str, Any]) -> list[S
     for point in (dict(zip(axes, each, strict=True)) for each in product(*axes.values())):
         try:
             specs.append(
-                parse_spec(entry, protocol, overrides, {k: _value(k, v, defaults[k]) for k, v in point.items()})
+                parse_spec(
+                    entry,
+                    protocol,
+                    overrides,
+                    {k: _value(k, v, _example(entry, k, defaults)) for k, v in point.items()},
+                )
             )
         except RefusedOptions as error:
             refused[spec_text(entry.name, point)] = error

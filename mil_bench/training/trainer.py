@@ -22,7 +22,7 @@ class Stepper:
 
     def __init__(self, model: MILModel, train: BagSet, recipe: Recipe, random: np.random.Generator) -> None:
         self.model, self.train, self.recipe, self.random = model, train, recipe, random
-        self.epoch = 0
+        self.epoch, self.stride, model.run_epochs = 0, 1.0, recipe.epochs  # a step's share of the run
         kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
         fused = train.device.type in ("cpu", "cuda")
         self.optimizer = kind(model.parameter_groups(), lr=recipe.lr, weight_decay=recipe.weight_decay, fused=fused)
@@ -35,6 +35,8 @@ class Stepper:
     def step(self, step: np.ndarray, progress: float = 0.0) -> Tensor:
         """One update. Nothing in it waits on the device."""
         share = SCHEDULES[self.recipe.schedule](self.epoch, progress)
+        if self.recipe.warmup:
+            share *= min(1.0, (progress + self.stride) / self.recipe.warmup)
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * share
         loss = self.model.accumulate(self.train, step, self.epoch)
@@ -45,6 +47,7 @@ class Stepper:
     def __call__(self) -> float:
         self.model.train()
         steps = self.plan()
+        self.stride = 1 / len(steps) / self.recipe.epochs
         with torch.enable_grad():
             losses = [
                 self.step(step, (self.epoch + number / len(steps)) / self.recipe.epochs)

@@ -71,12 +71,13 @@ def test_the_bags_of_a_step_move_the_centres_in_the_order_of_the_step(fixed_drop
     close(together.centres, apart.centres)
 
 
-def test_the_extra_losses_start_in_the_tenth_epoch_and_never_under_the_paper_protocol():
+def test_the_extra_losses_wait_for_their_share_of_the_run_and_never_under_the_paper_protocol():
     def losses(model, epoch):
         return set(model.train()(Batch.of(random_bags([3]), [1], epoch=epoch)).losses)
 
     model = build("dgrmil")
-    assert [losses(model, epoch) for epoch in (0, 8, 9)] == [set(), set(), {"alignment", "diversity"}]
+    for model.run_epochs, first in ((200, 9), (30, 2)):
+        assert [losses(model, epoch) for epoch in (0, first - 1, first)] == [set(), set(), {"alignment", "diversity"}]
     assert losses(build_for_paper("dgrmil"), 50) == set()
 
 

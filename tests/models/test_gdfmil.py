@@ -8,6 +8,8 @@ from torch_geometric.nn import SAGEConv
 from gdfmil.dgsl import ClusterGraph, InstanceGraph
 from mil_bench import Batch, create_model, list_models
 from mil_bench.layers.basic import InputLinear
+from mil_bench.training.protocols import FAIR
+from mil_bench.training.specs import parse_spec
 from models.harness import SIZES, build, build_for_paper, check_both_modes, check_evaluation, close, random_bags
 from models.literal import Result, gate, layer_norm, leaky, lin, lin0
 
@@ -39,10 +41,12 @@ def path_m(layer, h, case):
     return leaky(lin(layer.output, joined)), sum(attention) / 4
 
 
-def gdfmil(model, x, case, draws, graph="clusters", bag_path=path_a, neighbors=10, temperature=0.5, noisy=False):
+def gdfmil(
+    model, x, case, draws, graph="clusters", bag_path=path_a, neighbors=10, temperature=0.5, noisy=False, noise=0
+):
     nodes = h = leaky(lin(model.embed, x))
     if graph == "clusters":
-        scores = lin(model.mapping.cluster_scores, h)
+        scores = lin(model.mapping.cluster_scores, h) + noise
         if case.training or noisy:
             scores = scores - (-draws[-1].split(SIZES)[case.index].log()).log()
         nodes = (scores / temperature).softmax(1).T @ h
@@ -69,17 +73,34 @@ VARIANTS = {
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_each_variant_follows_its_equations(name, fixed_dropout, uniform_draws):
-    check_both_modes(build(name), partial(gdfmil, draws=uniform_draws, **VARIANTS[name]))
+    check_both_modes(build(name, noise_at_evaluation=False), partial(gdfmil, draws=uniform_draws, **VARIANTS[name]))
 
 
 def test_options_and_three_classes(fixed_dropout, uniform_draws):
-    model = build("gdfmil", 3, clusters=20, neighbors=4, temperature=1.0)
+    model = build("gdfmil", 3, clusters=20, neighbors=4, temperature=1.0, noise_at_evaluation=False)
     assert model.mapping.cluster_scores.out_features == 20
     check_both_modes(model, partial(gdfmil, draws=uniform_draws, neighbors=4, temperature=1.0), classes=3)
 
 
 def test_the_paper_protocol_keeps_the_noise_at_evaluation(uniform_draws):
     check_evaluation(build_for_paper("gdfmil"), partial(gdfmil, draws=uniform_draws, noisy=True), random_bags())
+
+
+def test_evaluation_averages_eight_seeded_draws_whatever_the_order_and_the_other_bags():
+    def averaged(model, x, case):
+        ranks = (x @ torch.tensor(np.random.RandomState(0).standard_normal(x.shape[1]))).argsort().argsort()
+        noise = torch.tensor(np.random.RandomState(0).gumbel(size=(len(x), 8, 10)))[ranks]
+        results = [gdfmil(model, x, case, None, noise=noise[:, draw]) for draw in range(8)]
+        return Result(torch.stack([each.logits.softmax(0) for each in results]).mean(0).log(), results[0].scores)
+
+    model, bags = build("gdfmil"), random_bags()
+    check_evaluation(model, averaged, bags)
+    close(model([bag.flip(0) for bag in bags]).logits, model(bags).logits)
+
+
+@pytest.mark.parametrize(("text", "value"), [("no", False), ("FALSE", False), ("1", True)])
+def test_the_noise_option_takes_any_spelling_of_a_switch(text, value):
+    assert parse_spec(f"gdfmil:noise_at_evaluation={text}", FAIR, {}).options["noise_at_evaluation"] is value
 
 
 def test_the_groups_hold_six_variants_and_thirty_settings():
@@ -102,7 +123,9 @@ AFFINE_MAPS = """
 @pytest.mark.parametrize(("neighbors", "logits"), [(10, [0.13167720, 0.42841029]), (4, [0.13083037, 0.42621266])])
 @torch.no_grad()
 def test_outputs_of_the_released_model(neighbors, logits):
-    model = create_model("gdfmil", in_dim=20, num_classes=2, neighbors=neighbors).double().eval()
+    model = (
+        create_model("gdfmil", in_dim=20, num_classes=2, neighbors=neighbors, noise_at_evaluation=False).double().eval()
+    )
     for seed, name in enumerate(AFFINE_MAPS.split(), 1):
         layer, random = model.get_submodule(name), np.random.RandomState(seed)
         weight = layer.weight.T if isinstance(layer, InputLinear) else layer.weight

@@ -45,6 +45,7 @@ def classify(model, nodes, case):
 
 def tadgraph(model, x, case, draws=None, rate=1.0, weights=(0.5, 0.5)):
     g = encode(model.encoder, x, x.new_ones(len(x)), case)
+    g = g.detach() if model.detach_gate else g
     for layer in model.gate_layers:
         g = case.drop(standardise(lin(layer, g), 0).relu(), 0.2)
     g = lin(model.gate_score, g)[:, 0]
@@ -66,10 +67,10 @@ def test_evaluation_follows_its_equations():
     check_evaluation(build("tadgraph"), tadgraph, random_bags() + tied)
 
 
-@pytest.mark.parametrize(("classes", "epoch", "rate"), [(2, 0, 1.0), (3, 22, 0.8)])
-def test_training_follows_its_equations(classes, epoch, rate, fixed_dropout, uniform_draws):
+@pytest.mark.parametrize(("classes", "epoch", "rate", "detach"), [(2, 0, 1.0, False), (3, 7, 0.8, True)])
+def test_training_follows_its_equations(classes, epoch, rate, detach, fixed_dropout, uniform_draws):
     reference, bags = partial(tadgraph, draws=uniform_draws, rate=rate), random_bags()
-    check_training(build("tadgraph", classes), reference, bags, labels_for(bags, classes), epoch)
+    check_training(build("tadgraph", classes, detach_gate=detach), reference, bags, labels_for(bags, classes), epoch)
 
 
 def test_the_paper_protocol_has_a_tenth_of_the_information_loss_alone(fixed_dropout, uniform_draws):

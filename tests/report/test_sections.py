@@ -112,7 +112,7 @@ def test_each_models_studies_are_whole_and_apart():
     rates = [record for rate in (0.1, 0.01) for record in cell(options={"lr": rate})]
     found = variants.section(context(ablation(["news.aa"], repeats=1) + settings + rates + cell()))
     sizes = {table.name: len(table.rows) for table in found.tables}
-    assert sizes == {"ablation-acc": 6, "ablation-intervals-acc": 6, "grid-acc": 30, "grid-abmil-acc": 3}
+    assert sizes == {"ablation-acc": 6 + 1, "ablation-intervals-acc": 6, "grid-acc": 30 + 1, "grid-abmil-acc": 3 + 1}
     assert [picture.name for picture in found.pictures] == ["ablation", "grid", "grid-abmil"]
 
 

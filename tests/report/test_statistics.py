@@ -67,7 +67,7 @@ def test_folds_of_different_splits_are_not_paired():
 def test_the_verdict_follows_the_results(level, claim):
     found = significance_of([r for name in SEVEN for r in scored("gdfmil", name, level) + scored("abmil", name, 0.7)])
     assert claim in found.findings()[0]
-    assert "Web sets are not independent" in found.findings()[0]
+    assert "not independent (the 3 Newsgroups sets; the 2 Web sets)" in found.findings()[0]
 
 
 def test_the_summary_counts_ranks_and_wins():

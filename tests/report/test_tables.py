@@ -17,7 +17,8 @@ from report.synthetic import NAMES, SEVEN, STUDY, ablation, cell, cells, failed,
 
 
 def table(records, metric="acc"):
-    return score_table(context(records).main, metric)
+    found = score_table(context(records).main, metric)
+    return replace(found, rows=[row for row in found.rows if row[0].text != "majority"])
 
 
 def shown(values):

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import product
 
+from mil_bench.listings import DOMAINS
 from mil_bench.report import captions, published, stats
 from mil_bench.report.cells import Column, Comparison, Row
-from mil_bench.report.collect import DOMAINS, grouped
+from mil_bench.report.collect import grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mil_bench.listings import DOMAINS
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, stats
+from mil_bench.report.collect import grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
 from mil_bench.report.figures.scores import critical_difference
@@ -107,11 +109,15 @@ class Tests:
 
 def dependence(context: Context) -> list[str]:
     columns = context.main.columns
-    sentences = []
-    if sum(column.domain == "web" for column in columns) > 1:
+    families = [found for found in grouped(columns, lambda column: column.family).values() if len(found) > 1]
+    sentences = ["The tests assume that the datasets are independent."]
+    if families:
+        names = [
+            f"the {len(f)} {f[0].family} sets" if f[0].domain in DOMAINS else " and ".join(c.label for c in f)
+            for f in families
+        ]
         sentences.append(
-            "The Web sets are not independent: all hold the same pages, and web4-6 have nearly the same labels, as "
-            "do web7-9. Tests that count each as a dataset overstate the evidence."
+            f"Those of one family are not independent ({'; '.join(names)}), so the p-values overstate the evidence."
         )
     if len({column.name for column in columns}) < len(columns):
         sentences.append("Versions of one dataset are counted as separate datasets, though they are not independent.")

@@ -8,6 +8,7 @@ from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
 from mil_bench.report.figures.scores import violins
 from mil_bench.report.ranking import Ranking
+from mil_bench.report.references import marks
 from mil_bench.report.scores import by_row, with_best
 
 
@@ -19,6 +20,11 @@ def section(context: Context, findings: list[str]) -> Section:
         found.text.append(f"Failed or partial, and so without a score: {broken} of {len(main.cells)} cells.")
     if len(first.block) > 1:
         found.text += [" ".join([_leader(first), *first.notes]), *findings]
+    if marked := sum(bool(marks(cell, first.metric)) for cell in main.cells.values()):
+        found.text.append(
+            f"Predicting one class in most folds, or no better than the majority row: {marked} of {len(main.cells)} "
+            "cells. They are marked under Comparison."
+        )
     found.tables = [_table(context, ranking) for ranking in context.rankings if not ranking.block.empty]
     if first.block.shape[1] >= 3:
         caption = (
@@ -29,31 +35,39 @@ def section(context: Context, findings: list[str]) -> Section:
 
 
 def _leader(ranking: Ranking) -> str:
-    ranks, means = ranking.mean_ranks, ranking.block.mean(axis=1).round(10)
+    ranks, means = ranking.standing, ranking.by_family(ranking.block).round(10)
     top = means[(ranking.sign * means).idxmax()]
     highest = f"the best mean, {top:.3f}, belongs to {captions.listed(means.index[means == top])}"
     leaders = captions.listed(ranks.index[ranks == ranks.min()])
     best = f", and the best mean rank, {ranks.min():.2f}, to {leaders}" * (ranking.block.shape[1] > 1)
-    return f"{METRICS[ranking.metric].heading}, for {ranking.extent}: {highest}{best}."
+    weights = f", with their {ranking.families.nunique()} families weighted equally" * ranking.uneven
+    return f"{METRICS[ranking.metric].heading}, for {ranking.extent}{weights}: {highest}{best}."
 
 
 def _table(context: Context, ranking: Ranking) -> Table:
-    main, versus, labels = context.main, context.versus.label, ranking.mean_ranks.index
+    main, versus, labels = context.main, context.versus.label, ranking.standing.index
     domains = main.domains(ranking.block.columns)
     scopes = {"overall": list(ranking.block.columns), **(domains if len(domains) > 1 else {})}
 
-    def averages(values: pd.DataFrame, style: str, lowest: bool) -> list[Entry]:
-        return with_best([number(value, style) for value in values.mean(axis=1)[labels]], lowest)
+    def averages(values: pd.Series, style: str, lowest: bool) -> list[Entry]:
+        return with_best([number(value, style) for value in values[labels]], lowest)
 
     def outcome(label: str) -> Entry:
         gaps = ranking.sign * ranking.differences(versus, label)
         tally = f"{(gaps > 0).sum()} / {(gaps == 0).sum()} / {(gaps < 0).sum()}"
         return ABSENT if label == versus else Entry(tally)
 
-    columns = {}
+    columns, weights = {}, ""
+    if ranking.uneven:
+        columns["Mean, families equal"] = averages(ranking.by_family(ranking.block), ".3f", lowest=ranking.sign < 0)
+        columns["Rank, families equal"] = averages(ranking.standing, ".2f", lowest=True)
+        weights = (
+            f" Datasets cut from one corpus are one family. The first two columns weight the "
+            f"{ranking.families.nunique()} families equally and order the rows; the others weight each dataset equally."
+        )
     for scope, datasets in scopes.items():
-        columns[f"Mean, {scope}"] = averages(ranking.block[datasets], ".3f", lowest=ranking.sign < 0)
-        columns[f"Rank, {scope}"] = averages(ranking.ranks[datasets], ".2f", lowest=True)
+        columns[f"Mean, {scope}"] = averages(ranking.block[datasets].mean(axis=1), ".3f", lowest=ranking.sign < 0)
+        columns[f"Rank, {scope}"] = averages(ranking.ranks[datasets].mean(axis=1), ".2f", lowest=True)
         if scope == "overall":
             firsts = (ranking.ranks == ranking.ranks.min()).sum(axis=1)
             columns["Times best"] = [number(firsts[label], ".0f") for label in labels]
@@ -62,6 +76,7 @@ def _table(context: Context, ranking: Ranking) -> Table:
     caption = (
         f"{captions.setting(main, ranking.metric)} Mean score and mean rank over datasets ({sizes}); rank 1 is the "
         f"best. Wins, ties and losses are those of {versus} against the row, on every dataset where both are whole."
+        + weights
         + captions.marks(main)
     )
     rows = by_row([main.row(label) for label in labels], list(columns.values()))

@@ -53,7 +53,7 @@ def _add_maps(found: Section, context: Context, study: Study) -> None:
 
 
 def _value(row: Row, name: str) -> Any:
-    value = {**row.model.training, **row.model.all_options}.get(name)
+    value = row.model.setting.get(name)
     return value if isinstance(value, int | float) else str(value)
 
 

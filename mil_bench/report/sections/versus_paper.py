@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from mil_bench.listings import DOMAINS
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, published
 from mil_bench.report.cells import Column, Comparison, Row, mean
-from mil_bench.report.collect import DOMAINS
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
 from mil_bench.report.scores import by_row, entry, problems

@@ -1,0 +1,102 @@
+"""Choose each neural model's `fair` setting on four of the `dev` datasets, with the same budget for every model.
+
+    python benchmarks/choose_defaults.py [--models NAME ...] [--plugin FILE.py]
+
+It walks the search space of `--protocol tuned`, in the same order. The first three trials are the start and its
+nearest settings, and each later one is the nearest untried setting to the best so far. The folds are kept in
+results/tuning, so with the committed ones this trains nothing. The exit status is 1 if a default is not its winner.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from tabulate import tabulate
+
+import mil_bench
+from mil_bench import registry
+from mil_bench.data.options import ReadOptions
+from mil_bench.metrics import merit
+from mil_bench.runner.local import default_workers, run_locally
+from mil_bench.runner.plan import plan
+from mil_bench.runner.stored import Stored
+from mil_bench.runner.work import Work
+from mil_bench.tasks import Classification
+from mil_bench.training.protocols import FAIR
+from mil_bench.training.search import nearby
+from mil_bench.training.settings import RunSettings
+from mil_bench.training.specs import Spec, parse_spec, parse_specs
+
+DATASETS = ("news.cg", "news.ra", "web1", "mutagenesis2")  # none is among the paper's 24, and the last is dense
+FOLDS, TRIALS = 3, 7  # the first three of the five folds
+START = {"lr": 1e-3, "rescale": False}
+OWN_START = {"dgrmil": {"lr": 1e-4, "rescale": True}}  # its official rate; without rescaling it learns nothing
+
+
+def standing(records: list[mil_bench.Record]) -> tuple[bool, float]:
+    """Whether the setting learns, and then its merit. It must predict two classes in every Newsgroups fold and in most
+    folds of each other set."""
+    if any(record.error for record in records):
+        return False, 0.0
+    stuck = Counter(record.dataset.name for record in records if record.one_class)
+    learns = all(not name.startswith("news") and 2 * count < FOLDS for name, count in stuck.items())
+    return learns, round(fmean(merit(Classification.tuning_metrics, *record.arrays) for record in records), 9)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", nargs="+", default=["paper"])
+    parser.add_argument("--plugin", nargs="+", default=[])
+    parser.add_argument("--results", type=Path, default="results/tuning")
+    parser.add_argument("--trials", type=int, default=TRIALS)
+    parser.add_argument("--jobs", type=int)
+    args = parser.parse_args()
+    for file in args.plugin:
+        registry.load_plugin(file)
+    datasets, cpu = [mil_bench.load_dataset(name) for name in DATASETS], [torch.device("cpu")]
+    workers = args.jobs or default_workers(cpu)
+    work = Work(
+        Stored(args.results, [], set()),
+        lambda jobs: run_locally(jobs, cpu, workers),
+        lambda text: print(text, file=sys.stderr),
+        False,
+    )
+    models = {spec.entry.name: spec for spec in parse_specs(args.models, FAIR, {})}
+    starts = {name: parse_spec(name, FAIR, {}, OWN_START.get(name, START)) for name in models}
+    tried: dict[str, dict[str, tuple[tuple[bool, float], Spec]]] = {name: {} for name in models}
+
+    def best(name: str) -> tuple[tuple[bool, float], Spec]:
+        return max(tried[name].values(), key=lambda pair: pair[0])
+
+    def on(dataset: mil_bench.Dataset, spec: Spec) -> Spec:
+        """Rescaling leaves dense data alone, so two settings share their folds there."""
+        options = {name: value for name, value in spec.info.options.items() if dataset.sparse or name != "rescale"}
+        return parse_spec(spec.entry, FAIR, {}, options)
+
+    for trial in range(args.trials):
+        centres = {name: starts[name] if trial < 3 else best(name)[1] for name in models}
+        specs = [next(s for s in nearby(centres[name]) if s.info.spec not in tried[name]) for name in models]
+        jobs = [job for d in datasets for job in plan([d], [on(d, s) for s in specs], RunSettings(), ReadOptions())]
+        records = work.do(job for job in jobs if job.record.fold < FOLDS)
+        for spec in specs:
+            own = [record for record in records if record.model.name == spec.entry.name]
+            tried[spec.entry.name][spec.info.spec] = standing(own), spec
+
+    rows = []
+    for name, default in models.items():
+        (learns, value), winner = best(name)
+        rates = sorted(spec.recipe.lr for _, spec in tried[name].values())
+        rows.append(
+            [name, winner.recipe.lr, winner.recipe.rescale, learns, f"{value:.3f}", f"{rates[0]} to {rates[-1]}"]
+        )
+        rows[-1].append("yes" if winner.info.spec == default.info.spec else f"no, {winner.info.spec}")
+    header = ["model", "lr", "rescale", "learns", "merit", "rates tried", "is the default"]
+    print(tabulate(rows, header, "github", disable_numparse=True))
+    return int(any(row[-1] != "yes" for row in rows))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,42 @@
+"""The table of the named benchmark sets, for the readers and for the report."""
+
+import csv
+from dataclasses import dataclass, fields
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+DOMAINS = ("news", "web", "image", "medicine")  # in the paper's order
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    domain: str
+    in_paper: bool
+    file: str
+    bags: int
+    positive: int
+    instances: int
+    features: int
+    sha256: str
+    family: str = ""  # sets cut from one corpus, which are not independent evidence
+    in_core: bool = False
+
+
+@cache
+def catalogue() -> dict[str, Listing]:
+    read: dict[Any, Any] = {str: str, int: int, bool: "1".__eq__}
+    rows = csv.DictReader(files("mil_bench").joinpath("catalogue.csv").read_text().splitlines())
+    return {row["name"]: Listing(*(read[each.type](row[each.name]) for each in fields(Listing))) for row in rows}
+
+
+def groups() -> dict[str, list[str]]:
+    paper = [listing for listing in catalogue().values() if listing.in_paper]
+    return {
+        **{domain: [listing.name for listing in paper if listing.domain == domain] for domain in DOMAINS},
+        "paper": [listing.name for listing in paper],
+        "core": [listing.name for listing in paper if listing.in_core],
+        "dev": [listing.name for listing in catalogue().values() if not listing.in_paper],
+        "all": list(catalogue()),
+    }

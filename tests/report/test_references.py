@@ -1,0 +1,72 @@
+"""The majority row, the marks, the families and the ensemble's selection."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mil_bench.report import terminal_table, write_report
+from mil_bench.report.collect import collect
+from mil_bench.report.ensemble import select
+from mil_bench.report.references import own_model_warnings
+from mil_bench.report.scores import score_table
+from mil_bench.store.record import Tuning
+from report.synthetic import cell, scored
+
+
+def imbalanced(model, predicted, revision="1"):
+    """18 of each fold's 20 bags are positive."""
+    probabilities = np.eye(2)[predicted].tolist()
+    return [replace(r, labels=[0, 0] + [1] * 18, probabilities=probabilities) for r in cell(model, revision=revision)]
+
+
+RECORDS = [
+    *imbalanced("abmil", [0] + [1] * 19),
+    *imbalanced("maxmil", [1] * 20),
+    *imbalanced("mine", [0, 1, 0, 0] + [1] * 16, "source:1"),
+]
+
+
+def test_cells_that_learned_nothing_are_marked_against_the_majority_row():
+    table = score_table(collect(RECORDS), "acc")
+    assert {name.text: score.text for name, score in table.rows} == {
+        "ABMIL": "0.950 ± 0.000",
+        "MaxMIL": "0.900 ± 0.000 !?",
+        "mine": "0.850 ± 0.000 ?",
+        "majority": "0.900 ± 0.000",
+    }
+    assert "marked ! predicts one class" in terminal_table(RECORDS)
+    assert "marked" not in terminal_table(RECORDS[:5])
+    (line,) = own_model_warnings(RECORDS)
+    assert line.startswith("mine is no better than the majority row on news.aa")
+
+
+def test_the_majority_is_that_of_the_training_bags_and_is_never_ranked(tmp_path):
+    records = [replace(record, constant=[1.0, 0.0]) for record in RECORDS]
+    assert score_table(collect(records), "acc").rows[-1][1].value == 0.1
+    write_report(RECORDS, tmp_path)
+    assert "majority" not in (tmp_path / "fair/scores.csv").read_text()
+    assert pd.read_csv(tmp_path / "fair/tables/summary-acc.csv")["Rank, overall"].tolist() == [1, 2, 3]
+
+
+def test_near_copies_of_a_dataset_count_once(tmp_path):
+    scores = {"web4": 0.9, "web5": 0.9, "web6": 0.9, "fox": 0.6, "musk1": 0.6}
+    records = [r for name, value in scores.items() for r in scored("gdfmil", name, value) + scored("abmil", name, 0.75)]
+    write_report(records, tmp_path)
+    table = pd.read_csv(tmp_path / "fair/tables/summary-acc.csv", index_col=0)
+    assert table.index.tolist() == ["ABMIL", "GDF-MIL†"]
+    assert table.iloc[1, :4].tolist() == pytest.approx([0.7, 5 / 3, 0.78, 1.4])
+    assert (
+        "3 families weighted equally: the best mean, 0.750, belongs to ABMIL"
+        in (tmp_path / "fair/index.md").read_text()
+    )
+
+
+def test_the_ensemble_joins_models_that_err_apart_and_leaves_out_a_bad_one():
+    def member(*positive):
+        rows = [[1 - p, p] for p in positive]
+        return Tuning([{}], [0.0], [None], [rows], list("abcd"), [0, 0, 1, 1], ["acc", "auc"], 0, None)
+
+    members = [member(0.9, 0.9, 0.1, 0.1), member(0.1, 0.6, 0.9, 0.9), member(0.6, 0.1, 0.9, 0.9)]
+    assert select(members).tolist() == [0, 0.5, 0.5]
