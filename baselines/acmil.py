@@ -54,12 +54,12 @@ class ACMIL(MILModel):
         attention = bags.softmax(mask_top(scores, bags) if self.training else scores)
         vectors = bags.pool(attention, embedded)
         output = Output(self.classifier(vectors.mean(1)), attention.detach().mean(1))
-        if bags.labels is not None and self.branch_heads is not None:
+        if bags.targets is not None and self.branch_heads is not None:
             weight, bias = self.branch_heads.weight.view(BRANCHES, -1, 512), self.branch_heads.bias.view(BRANCHES, -1)
             branch_logits = (vectors[:, :, None] * weight).sum(3) + bias
             directions = F.normalize(bags.pad(attention), dim=1)
             output.losses = {
-                "branches": F.cross_entropy(branch_logits.mT, bags.labels[:, None].expand(-1, BRANCHES)),
+                "branches": torch.stack([bags.loss(branch) for branch in branch_logits.unbind(1)]).mean(),
                 "diversity": (directions.mT @ directions).triu(1).sum((1, 2)).mean() / (BRANCHES * (BRANCHES - 1) / 2),
             }
         return output

@@ -78,7 +78,7 @@ class Stage(MILModel):
 
 
 def _descend(logits: Tensor, train: BagSet) -> Tensor:
-    loss = F.cross_entropy(logits, train.layout.tensor(train.classes))
+    loss = train.objective(logits, train.layout.tensor(train.targets))
     loss.backward()
     return loss.detach()
 
@@ -140,7 +140,7 @@ class BagGraph(MILModel):
     def accumulate(self, train: BagSet, step: np.ndarray, epoch: int) -> Tensor:
         embeddings = torch.cat([bags.map(self.with_graph.embed) for bags in (train, self.held_out) if bags])
         logits = as_logits(self.with_graph.classifier(self.propagation @ embeddings))
-        self.recent.append(logits.detach()[len(train) :].log_softmax(1))
+        self.recent.append(logits.detach()[len(train) :])
         return _descend(logits[: len(train)], train)
 
     def finish(self, train: BagSet) -> None:
@@ -158,9 +158,9 @@ class BagGraph(MILModel):
         elif self.train_samples.numel():
             samples = torch.cat([self.train_samples, bags.map(self.with_graph.sample)]).transpose(0, 1)
             rows = self.graph_with(bags, np.random.default_rng(0))[len(self.train_samples) :]
-            passes = as_logits(rows @ samples + self.with_graph.classifier.bias).log_softmax(2)
+            passes = as_logits(rows @ samples + self.with_graph.classifier.bias)
         else:
-            passes = super().predict(bags).logits.log_softmax(1)[None]
-        logits = passes.logsumexp(0) - np.log(len(passes))
+            passes = super().predict(bags).logits[None]
+        logits = bags.objective.average(passes)
         parts = [self.with_graph.classifier(sum(self.with_graph.activations(batch))) for batch in bags.batches()]
         return Output(logits, evidence(as_logits(bags.by_instance(parts)), logits, bags.layout))

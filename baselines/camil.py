@@ -2,7 +2,7 @@
 
 This follows the official TensorFlow code, not the variant in torchmil.
 
-Departures: bags have no tile coordinates, so neighbours are the nearest instances in feature space, and a small bag
+Departures: in a bag with no tile coordinates, neighbours are the nearest instances in feature space. A small bag
 uses those that it has. A linear first layer brings any input to width 512. The convolution in the Nyström block runs
 along the tokens, where the official one runs along the heads. There is a softmax output in place of one sigmoid.
 """
@@ -26,7 +26,11 @@ COMPARED, KEPT = 15, 7
 def neighbor_graph(bag: Batch) -> tuple[Tensor, Tensor]:
     """Each instance and its 7 nearest [n, 8], with their weights. A spare slot has weight 0."""
     features = bag.dense.double()
-    _, others = nearest(features, COMPARED)
+    places = features
+    if bag.coordinates is not None:  # a third axis keeps the slides of one patient apart
+        spots = bag.coordinates.double() - bag.coordinates.amin(0)
+        places = torch.cat([spots, (2 * spots.max() + 1) * bag.slides[:, None]], 1)
+    _, others = nearest(places, COMPARED)
     itself = torch.arange(bag.total, device=bag.device)[:, None]
     weights = features.new_ones(bag.total, 1)
     if bag.total > 1:
@@ -53,6 +57,7 @@ class CAMIL(MILModel):
     revision = 1
     groups = ("paper",)
     order_dependent = True
+    uses_coordinates = True
 
     def __init__(self, in_dim: int, num_classes: int) -> None:
         super().__init__()

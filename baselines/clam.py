@@ -44,7 +44,7 @@ class CLAM(MILModel):
     )
     revision = 1
     groups = ("paper",)
-    paper_options = {"bag_loss_only": True}
+    paper_options = without_classes = {"bag_loss_only": True}
     branch_per_class = False
 
     def __init__(self, in_dim: int, num_classes: int, dropout: float = 0.1, bag_loss_only: bool = False) -> None:
@@ -68,7 +68,7 @@ class CLAM(MILModel):
             targets = bags.tensor(np.repeat([1.0, -1.0], EXTREMES))
             instance_loss = (F.softplus(1 - targets * leads.squeeze(2)) * weights).sum(1).mean()
             output.losses = {
-                "bag": BAG_WEIGHT * F.cross_entropy(logits, bags.labels),
+                "bag": BAG_WEIGHT * bags.loss(logits),
                 "instance": (1 - BAG_WEIGHT) * instance_loss,
             }
         return output

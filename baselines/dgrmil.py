@@ -68,7 +68,7 @@ class DGRMIL(MILModel):
     groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 1e-4, "rescale": True, "warmup": 0.05}
-    paper_options = {"bag_loss_only": True}
+    paper_options = without_classes = {"bag_loss_only": True}
     centres: Tensor
 
     def __init__(self, in_dim: int, num_classes: int, bag_loss_only: bool = False) -> None:

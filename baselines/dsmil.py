@@ -4,8 +4,6 @@ The prediction is the second stream's, as by the official default. Departure: th
 the official code for the classical datasets has one sigmoid output.
 """
 
-import torch.nn.functional as F
-
 from mil_bench.layers.basic import InputLinear, of_main_class, tanh
 from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import gather_rows
@@ -42,9 +40,9 @@ class DSMIL(MILModel):
         attention = bags.unpad((likeness + bags.mask_bias[:, :, None]).softmax(1))
         logits = self.classifier(bags.pool_features(attention).flatten(1))
         output = Output(logits, of_main_class(attention.detach(), logits, bags))
-        if bags.labels is not None:
+        if bags.targets is not None:
             output.losses = {
-                "bag": F.cross_entropy(logits, bags.labels) / 2,
-                "critical": F.cross_entropy(instance_logits.gather(0, critical), bags.labels) / 2,
+                "bag": bags.loss(logits) / 2,
+                "critical": bags.loss(instance_logits.gather(0, critical)) / 2,
             }
         return output

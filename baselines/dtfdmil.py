@@ -13,7 +13,6 @@ and a second loss that reaches the first tier. That loop adds this last part aft
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mil_bench.layers.attention import GatedScores
@@ -88,9 +87,9 @@ class DTFDMIL(MILModel):
             summary = bags.pool(attention, passed)
         output = Output(self.second_classifier(self.dropout(summary)), attention)
 
-        if bags.labels is not None:
+        if bags.targets is not None:
             pseudo_logits = self.first_classifier(self.dropout(vectors))
-            losses = F.cross_entropy(pseudo_logits.mT, bags.labels[:, None].expand_as(present), reduction="none")
+            losses = torch.stack([bags.objective.each(one, bags.targets) for one in pseudo_logits.unbind(1)], 1)
             output.losses = {"pseudo_bags": ((losses * present).sum(1) / present.sum(1)).mean()}
         return output
 

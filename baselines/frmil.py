@@ -7,8 +7,8 @@ model; the journal extension was not consulted.
 Departures: a linear first layer brings any input to width 512, as in the MIL_BASELINE framework. The official dropout
 of 0.2 on the input features is left out. Each scheduled bag is paired with a uniformly drawn bag of another class.
 Means leave out padding. The margin is the official one for Camelyon16, since none is known for other data. With more
-than two classes, every class but the first counts as positive in the two extra losses. Under `paper` there are no
-pairs, and the bag's cross-entropy is the only loss.
+than two classes, every class but the first counts as positive in the two extra losses. The pairs balance the classes,
+so --class-weights changes nothing. Under `paper` there are no pairs, and the bag's cross-entropy is the only loss.
 """
 
 import numpy as np
@@ -39,7 +39,7 @@ class FRMIL(MILModel):
     groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 3e-3}
-    paper_options = {"bag_loss_only": True}
+    paper_options = without_classes = {"bag_loss_only": True}
 
     def __init__(self, in_dim: int, num_classes: int, margin: float = 8.48, bag_loss_only: bool = False) -> None:
         super().__init__()
@@ -56,6 +56,8 @@ class FRMIL(MILModel):
         nn.init.xavier_uniform_(self.convolution.weight)
 
     def fit(self, fold: TrainingFold) -> None:
+        if self.bag_loss_only:
+            return
         self.class_counts = np.bincount(fold.train.classes, minlength=len(self.class_counts)).clip(1).astype(float)
         self.largest_bag = int(fold.train.sizes.max())
 

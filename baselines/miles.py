@@ -31,6 +31,7 @@ class MILES(MILModel):
     display_name = "MILES"
     citation = "Chen, Bi and Wang, MILES: Multiple-Instance Learning via Embedded Instance Selection, IEEE TPAMI 2006"
     revision = 1
+    needs_classes = "its SVM is a classifier"
     groups = ("classical",)
     caveats = ("Its probabilities come from an SVM's decision values, and are not calibrated.",)
     gradient_steps = False
@@ -65,7 +66,15 @@ class MILES(MILModel):
         closeness = {width: np.exp(-gaps / (width * unit)) for width in WIDTHS}
 
         def fitted_on(features: np.ndarray, cost: float, bags: np.ndarray) -> Any:
-            svm = LinearSVC(penalty="l1", C=cost, dual=False, tol=1e-2, max_iter=200, random_state=seed)
+            svm = LinearSVC(
+                penalty="l1",
+                C=cost,
+                dual=False,
+                tol=1e-2,
+                max_iter=200,
+                random_state=seed,
+                class_weight=fold.class_weights,
+            )
             return fit_quietly(make_pipeline(StandardScaler(with_std=False), svm), features[bags], labels[bags])
 
         def predict(setting: tuple[float, float], bags: np.ndarray, held: np.ndarray) -> np.ndarray:

@@ -11,8 +11,6 @@ It keeps batches of 16 under both protocols, and never trains on one bag, where 
 the bag holds. Under `paper` there is one head, the last, and no link penalty, as in GDF-MIL's training loop.
 """
 
-import math
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -107,16 +105,16 @@ class MILGNN(MILModel):
             return Output(self.heads[0](mixed.amax(1)))
 
         summaries = (bags.max(nodes), clusters.amax(1), mixed.amax(1))
-        log_probabilities = torch.stack([head(s) for head, s in zip(self.heads, summaries, strict=True)]).log_softmax(2)
-        output = Output(log_probabilities.logsumexp(0) - math.log(3))
-        if bags.labels is None:
+        head_logits = torch.stack([head(summary) for head, summary in zip(self.heads, summaries, strict=True)])
+        output = Output(bags.objective.average(head_logits))
+        if bags.targets is None:
             output.instance_scores = evidence(self.heads[0](nodes), output.logits, bags)
         else:
             # ‖A − SSᵀ‖² = ΣA − 2 tr(SᵀAS) + ‖SᵀS‖², since A holds only zeros and ones
             overlap = bags.pool(assignments, assignments).square().sum((1, 2))
             misfit = join(edge_counts) - 2 * pooled_graph.diagonal(dim1=1, dim2=2).sum(1) + overlap
             output.losses = {
-                "bag": 3 * F.nll_loss(log_probabilities.flatten(0, 1), bags.labels.repeat(3)),
+                "bag": torch.stack([bags.loss(logits) for logits in head_logits]).sum(),
                 "link": LINK_WEIGHT * (misfit.clamp_min(1e-12).sqrt() / bags.lengths.square()).mean(),
             }
         return output

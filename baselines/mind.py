@@ -26,6 +26,7 @@ class MInD(MILModel):
     display_name = "MInD"
     citation = "Cheplygina, Tax and Loog, Multiple instance learning with bag dissimilarities, Pattern Recognition 2015"
     revision = 1
+    needs_classes = "its SVM is a classifier"
     groups = ("classical",)
     caveats = ("Its probabilities come from an SVM's decision values, and are not calibrated.",)
     gradient_steps = False
@@ -59,7 +60,7 @@ class MInD(MILModel):
         table = train.map(self.describe).double().cpu().numpy()
 
         def fitted_on(cost: float, bags: np.ndarray) -> Any:
-            svm = make_pipeline(StandardScaler(), LinearSVC(C=cost, dual=False))
+            svm = make_pipeline(StandardScaler(), LinearSVC(C=cost, dual=False, class_weight=fold.class_weights))
             return fit_quietly(svm, table[np.ix_(bags, bags)], labels[bags])
 
         cost = choose(fold, COSTS, lambda cost, bags, held: fitted_on(cost, bags).predict(table[np.ix_(held, bags)]))

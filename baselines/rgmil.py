@@ -75,6 +75,7 @@ class RGMIL(MILModel):
     groups = ("paper",)
     graph = True
     setup_follows_epochs = True
+    without_classes = {"search": False}  # its reward is accuracy
     max_instances = 4096
     recipe = {"lr": 3e-4}
 
@@ -128,7 +129,8 @@ class RGMIL(MILModel):
                 train_epoch()
             with torch.no_grad():
                 predicted = network.eval().predict(validation).logits.argmax(1).cpu().numpy()
-            return float(np.mean(predicted == validation.classes))
+            weights = [(fold.class_weights or {}).get(label, 1) for label in validation.classes]
+            return float(np.average(predicted == validation.classes, weights=weights))
 
         mean_similarities, sums = [], []
         for index in range(len(fold.train)):

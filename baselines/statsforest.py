@@ -33,6 +33,7 @@ class StatsForest(MILModel):
     display_name = "StatsForest"
     citation = "Breiman, Random Forests, Machine Learning 2001, on summary statistics of each bag"
     revision = 1
+    needs_classes = "its forest is a classifier"
     groups = ("classical",)
     gradient_steps = False
     roots: Tensor
@@ -57,7 +58,11 @@ class StatsForest(MILModel):
 
         def grown(setting: tuple[Any, int], bags: np.ndarray, trees: int = SEARCH_TREES) -> Any:
             forest = RandomForestClassifier(
-                trees, max_features=setting[0], min_samples_leaf=setting[1], random_state=seed
+                trees,
+                max_features=setting[0],
+                min_samples_leaf=setting[1],
+                random_state=seed,
+                class_weight=fold.class_weights,
             )
             return forest.fit(table[bags], labels[bags])
 

@@ -132,6 +132,7 @@ class TADGraph(MILModel):
     groups = ("paper",)
     graph = True
     recipe = {"lr": 3e-4}
+    without_classes = {"uniformity_weight": 0.0}
     paper_options = {"information_weight": 0.1, "uniformity_weight": 0.0, "detach_gate": False}
 
     def __init__(
@@ -171,7 +172,7 @@ class TADGraph(MILModel):
         gates = self.gates(ungated, bags)
         logits, attention = self.classify(self.encoder(graph, gates), bags)  # (6)
         output = Output(logits, (gates * attention).detach())
-        if bags.labels is not None:
+        if bags.targets is not None:
             rate = prior(100 * bags.epoch // self.run_epochs)
             output.losses["information"] = self.information_weight * information_loss(gates, rate, bags)
             if self.uniformity_weight:

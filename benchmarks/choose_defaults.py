@@ -43,7 +43,7 @@ def standing(records: list[mil_bench.Record]) -> tuple[bool, float]:
         return False, 0.0
     stuck = Counter(record.dataset.name for record in records if record.one_class)
     learns = all(not name.startswith("news") and 2 * count < FOLDS for name, count in stuck.items())
-    return learns, round(fmean(merit(Classification.tuning_metrics, *record.arrays) for record in records), 9)
+    return learns, round(fmean(merit(Classification.tuning_metrics(), *record.arrays) for record in records), 9)
 
 
 def main() -> int:

@@ -10,8 +10,6 @@ other bags nor on the order of the instances. `noise_at_evaluation=true`, as und
 `false` takes none: the model then meets assignments unlike those of its training, and leans to the negative class.
 """
 
-import math
-
 import torch.nn.functional as F
 
 from mil_bench.layers.basic import Dropout, InputLinear
@@ -89,6 +87,6 @@ class GDFMIL(MILModel):
             vectors.append(from_bag.repeat_interleave(draws, 0) if draws > 1 else from_bag)
         summary = vectors[0] if self.fusion is None else self.fusion(*vectors)
         logits = self.classifier(self.dropout(F.leaky_relu(self.hidden(summary))))
-        if draws > 1:  # the logarithm of the draws' mean probabilities
-            logits = logits.log_softmax(1).unflatten(0, (-1, draws)).logsumexp(1) - math.log(draws)
+        if draws > 1:
+            logits = bags.objective.average(logits.unflatten(0, (-1, draws)).transpose(0, 1))
         return Output(logits, attention)

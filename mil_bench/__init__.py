@@ -15,6 +15,7 @@ _HOMES = {
     "InputError": "errors",
     "InputLinear": "layers.basic",
     "MILClassifier": "prediction.estimator",
+    "MILRegressor": "prediction.estimator",
     "MILModel": "model",
     "Output": "model",
     "Record": "store.record",

@@ -14,15 +14,19 @@ from mil_bench import registry
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.splits import stratified_folds
 from mil_bench.layers.bagset import BagSet
+from mil_bench.layers.objective import CROSS_ENTROPY
+from mil_bench.metrics import METRICS
 from mil_bench.model import MILModel, Output
 from mil_bench.registry.plain import PlainModel
 from mil_bench.sources import explain
+from mil_bench.tasks import TASKS
 from mil_bench.training.fold import FoldSettings, run_fold
 from mil_bench.training.protocols import FAIR
-from mil_bench.training.specs import Spec, parse_spec
+from mil_bench.training.specs import Spec, for_task, parse_spec
 from mil_bench.training.trainer import Stepper, evaluate, prepare, seeded, train_epochs
 
-WIDTH, TOLERANCE, LEAST_AUC = 20, 1e-3, 0.9
+WIDTH, TOLERANCE = 20, 1e-3
+LEAST = {"auc": 0.9, "cindex": 0.75, "spearman": 0.6}  # for two tied targets, Spearman's cannot pass 0.87
 
 
 class Fault(Exception):
@@ -58,26 +62,41 @@ def _random_bags(sizes: list[int]) -> list[Tensor]:
     return [bag + 0.05 * torch.randn_like(bag) for bag in centres]
 
 
+def _labelled(bags: list[Any], task: str, classes: int = 2) -> Dataset:
+    """The bags take the classes in turn. Otherwise, the odd ones have the larger target or the earlier event."""
+    turns, ids = np.arange(len(bags)) % classes, tuple(map(str, range(len(bags))))
+    labels = {"regression": 1.0 * turns, "survival": np.column_stack([2.0 - turns, np.arange(len(bags)) % 5 < 4])}
+    names = () if task in labels else tuple(map(str, range(classes)))
+    return Dataset(
+        "planted", MemoryBags([np.asarray(bag) for bag in bags]), labels.get(task, turns), names, ids, task=task
+    )
+
+
 def _differ(first: Tensor, second: Tensor) -> bool:
     return not torch.allclose(first, second, rtol=TOLERANCE, atol=TOLERANCE / 10)
 
 
 class Checker:
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(self, spec: Spec, task: str = "classification") -> None:
+        self.spec, self.task = spec, TASKS[task]
         self.build: Callable[[int, int], MILModel] = partial(spec.entry.create, **spec.options)
         self.recipe = replace(spec.recipe, epochs=1)
+        self.objective = CROSS_ENTROPY  # that of the model last trained
 
     def train(self, bags: list[Tensor], classes: int = 2) -> tuple[MILModel, BagSet]:
         """A model after one epoch, so that layers which start at zero hide nothing."""
-        random = np.random.default_rng(0)
-        model = self.build(WIDTH, classes)
-        train = BagSet.of(bags, [index % classes for index in range(len(bags))])
-        prepare(model, train, self.recipe, random)
+        random, dataset = np.random.default_rng(0), _labelled(bags, self.task.name, classes)
+        task = self.task.fit(dataset, np.arange(len(bags)))
+        model, self.objective = self.build(WIDTH, task.width), task.objective()
+        train = replace(self.placed(bags), labels=task.encode(dataset.labels))
+        prepare(model, train, self.recipe, random, strata=task.strata(dataset))
         train_epochs(model, train, self.recipe, random)
         with torch.no_grad():
             model.eval().finish(train)
         return model, train
+
+    def placed(self, bags: list[Tensor], sparse: bool = False) -> BagSet:
+        return replace(BagSet.of(bags, sparse=sparse), objective=self.objective)
 
     @cached_property
     def model(self) -> MILModel:
@@ -85,7 +104,7 @@ class Checker:
 
     def output(self, bags: list[Tensor], sparse: bool = False) -> Output:
         with seeded(0):  # a model that is random at evaluation is told so once, by its own check
-            return evaluate(self.model, BagSet.of(bags, sparse=sparse))
+            return evaluate(self.model, self.placed(bags, sparse))
 
     def gradients(self, bags: list[Tensor]) -> dict[str, Tensor | None]:
         """Of one step on all these bags, in a late epoch, when any warm-up is over."""
@@ -96,19 +115,20 @@ class Checker:
 
     def shapes(self, classes: int) -> None:
         model = self.model if classes == 2 else self.train(_random_bags([6, 9, 17] * 7), classes)[0]
-        bags = BagSet.of(_random_bags([7, 11, 8, 6]))
+        bags = self.placed(_random_bags([7, 11, 8, 6]))
         with torch.no_grad():
             output = model.eval()(bags.batch(range(4)))
         if not isinstance(output, Output):
             raise Fault(f"forward returned a {type(output).__name__}. Return mil_bench.Output(logits).")
-        if output.logits.shape != (4, classes):
-            raise Fault(f"4 bags and {classes} classes gave logits of shape {tuple(output.logits.shape)}.")
+        width = self.task.fit(_labelled(_random_bags([1] * 6), self.task.name, classes), np.arange(6)).width
+        if output.logits.shape not in ((4, width), (4, max(width, 2))):
+            raise Fault(f"4 bags and {width} classes or outputs gave logits of shape {tuple(output.logits.shape)}.")
         if output.instance_scores is not None and output.instance_scores.shape != (32,):
             raise Fault(f"32 instances gave instance scores of shape {tuple(output.instance_scores.shape)}.")
 
     def repeats(self) -> None:
         bags = _random_bags([7, 11, 8])
-        if not torch.equal(*(evaluate(self.model, BagSet.of(bags)).logits for _ in range(2))):
+        if not torch.equal(*(evaluate(self.model, self.placed(bags)).logits for _ in range(2))):
             raise Fault("The same bags gave other logits the second time. Is dropout or noise on in evaluation mode?")
 
     def independent(self) -> None:
@@ -143,7 +163,7 @@ class Checker:
         self.output(bags)
         mixed = bags * 4 + _random_bags([6] * 4)
         if not self.spec.entry.model_class.gradient_steps:
-            evaluate(self.train(mixed)[0], BagSet.of(bags))
+            evaluate(self.train(mixed)[0], self.placed(bags))
         elif bad := [name for name, g in self.gradients(mixed).items() if g is not None and not g.isfinite().all()]:
             raise Fault(f"The gradient of {', '.join(bad[:5])} is not finite.")
 
@@ -164,19 +184,22 @@ class Checker:
         bags = [random.normal(size=(random.integers(4, 8), WIDTH)) for _ in labels]
         for bag in bags[1::2]:
             bag[random.permutation(len(bag))[:2], : WIDTH // 2] += 4
-        dataset = Dataset("planted", MemoryBags(bags), labels, ("0", "1"), tuple(map(str, range(len(bags)))))
+        dataset = _labelled(bags, self.task.name)
+        metric = next(METRICS[name] for name in LEAST if METRICS[name].task == dataset.task)
         for epochs in sorted({max(1, self.spec.recipe.epochs // 5), self.spec.recipe.epochs}):  # most need few
             settings = FoldSettings(FAIR, replace(self.spec.recipe, epochs=epochs), (0, 0, 0))
             result = run_fold(self.build, dataset, stratified_folds(dataset, 3, 0)[0], settings, torch.device("cpu"))
-            if (auc := result["scores"]["auc"]) >= LEAST_AUC:
+            if (score := result["scores"][metric.name]) >= LEAST[metric.name]:
                 return
-        raise Fault(f"An obvious planted signal was not learned: the AUC is {auc:.2f} after {epochs} epochs.")
+        raise Fault(
+            f"An obvious planted signal was not learned: the {metric.heading} is {score:.2f} after {epochs} epochs."
+        )
 
     def checks(self) -> dict[str, Callable[[], None]]:
         traits = self.spec.entry.model_class
         listed: list[tuple[str, bool, Callable[[], None]]] = [
             ("trains and returns logits", True, lambda: self.shapes(2)),
-            ("three classes", True, lambda: self.shapes(3)),
+            ("three classes", self.task.name == "classification", lambda: self.shapes(3)),
             ("evaluation repeats", True, self.repeats),
             ("no leak from padding or other bags", not traits.transductive, self.independent),
             ("sparse input equals dense", True, self.sparse),
@@ -192,9 +215,11 @@ class Checker:
         return {name: check for name, applies, check in listed if applies}
 
 
-def check_spec(spec: Spec) -> CheckResult:
+def check_spec(spec: Spec, task: str = "classification") -> CheckResult:
     results: dict[str, str | None] = {}
-    for name, check in Checker(spec).checks().items():
+    if (usable := for_task(spec, _labelled(_random_bags([1]), task))) is None:
+        return CheckResult(spec.info.spec, {f"declares that it is left out of {task}": None})
+    for name, check in Checker(usable, task).checks().items():
         try:
             with seeded(0), spec.entry.active(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")

@@ -1,6 +1,6 @@
 """Every metric, as a function of one fold's true labels and stored predictions.
 
-The built-in ones equal scikit-learn's, whose checks of their input cost more than a small model's epoch.
+Those of classification equal scikit-learn's, whose checks of their input cost more than a small model's epoch.
 """
 
 import re
@@ -116,6 +116,35 @@ def instance_auc(scores: np.ndarray, instance_labels: Sequence[np.ndarray]) -> f
     return np.nan if np.isnan(values).all() else float(np.nanmean(values))
 
 
+def concordance(outcomes: np.ndarray, risks: np.ndarray) -> float:
+    """Harrell's C for rows of time and event. An event is paired with later times, and censorings at its own."""
+    (times, events), risks, pairs, score = outcomes.T, risks[:, 0], 0, 0.0
+    seen = np.flatnonzero(events)
+    for part in np.array_split(seen, 1 + len(seen) * len(times) // 2**22):
+        own, gaps = times[part, None], risks[part, None] - risks
+        comparable = (times > own) | ((times == own) & (events == 0))
+        pairs += int(comparable.sum())
+        score += np.where(np.abs(gaps) <= 1e-8, 0.5, gaps > 0)[comparable].sum()
+    return score / pairs if pairs else np.nan
+
+
+def root_mean_squared_error(targets: np.ndarray, predictions: np.ndarray) -> float:
+    return np.sqrt(np.mean(np.square(predictions[:, 0] - targets)))
+
+
+def mean_absolute_error(targets: np.ndarray, predictions: np.ndarray) -> float:
+    return np.mean(np.abs(predictions[:, 0] - targets))
+
+
+def spearman(targets: np.ndarray, predictions: np.ndarray) -> float:
+    """A constant prediction gets 0, so that a model which has learned nothing is ranked and not passed over."""
+    from scipy.stats import rankdata
+
+    if np.ptp(targets) == 0 or np.ptp(predictions) == 0:
+        return 0.0 if np.ptp(targets) else np.nan
+    return np.corrcoef(rankdata(targets), rankdata(predictions[:, 0]))[0, 1]
+
+
 _BUILT_IN = (
     Metric("acc", "Accuracy", accuracy, usual=True),
     Metric("f1", "Macro F1", macro_f1, usual=True),
@@ -124,6 +153,10 @@ _BUILT_IN = (
     Metric("auprc", "Average precision", _against_the_rest(average_precision)),
     Metric("kappa", "Cohen's kappa", cohens_kappa),
     Metric("ece", "Expected calibration error", calibration_error, lower_is_better=True),
+    Metric("cindex", "C-index", concordance, task="survival", usual=True),
+    Metric("rmse", "RMSE", root_mean_squared_error, lower_is_better=True, task="regression", usual=True),
+    Metric("mae", "MAE", mean_absolute_error, lower_is_better=True, task="regression", usual=True),
+    Metric("spearman", "Spearman's correlation", spearman, task="regression", usual=True),
 )
 METRICS = {metric.name: metric for metric in _BUILT_IN}
 # The other columns of scores.csv, before and after the usual metrics of classification.

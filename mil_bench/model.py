@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mil_bench.layers.bagset import BagSet
-from mil_bench.layers.batch import Batch, Objective
+from mil_bench.layers.batch import Batch
+from mil_bench.layers.objective import CROSS_ENTROPY, Objective
 
 # What tuning searches for a model that declares no `search_space`.
 DEFAULT_SPACE = {"lr": (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1), "rescale": (False, True)}
@@ -23,7 +23,7 @@ class Output:
     # except that one named "bag" takes its place.
     losses: dict[str, Tensor] = field(default_factory=dict)
 
-    def loss(self, labels: Tensor | None, objective: Objective = F.cross_entropy) -> Tensor:
+    def loss(self, labels: Tensor | None, objective: Objective = CROSS_ENTROPY) -> Tensor:
         assert labels is not None
         first, *others = [*([] if "bag" in self.losses else [objective(self.logits, labels)]), *self.losses.values()]
         return sum(others, first)
@@ -42,6 +42,11 @@ class TrainingFold:
     # (model, bags) -> a function that trains that model for one more epoch, by this run's recipe at a constant rate
     stepper: Callable[["MILModel", BagSet], Callable[[], float]]
 
+    @property
+    def class_weights(self) -> dict[int, float] | None:
+        """Under --class-weights, as scikit-learn takes them."""
+        return dict(enumerate(self.train.objective.class_weights or ())) or None
+
 
 class MILModel(nn.Module):
     """Built as `Model(in_dim, num_classes, **options)`. Only `forward` must be written.
@@ -56,6 +61,7 @@ class MILModel(nn.Module):
     transductive: ClassVar[bool] = False  # sees the features of held-out bags, and a logit may depend on other bags
     variant: ClassVar[bool] = False  # left out of the group `all`, as is any model that declares `variant_of`
     gradient_steps: ClassVar[bool] = True  # if not, `fit` does all the learning
+    uses_coordinates: ClassVar[bool] = False  # makes them part of a built-in model's key, as they are of any other's
     max_instances: ClassVar[int | None] = None  # the largest bag, for a method that is quadratic by nature
     recipe: ClassVar[Mapping[str, Any]] = {}  # its own training settings under `fair`, such as {"lr": 3e-4}
     paper_recipe: ClassVar[Mapping[str, Any]] = {}
@@ -91,7 +97,7 @@ class MILModel(nn.Module):
         """Leave one step's gradients on the parameters, and return its loss."""
         losses = []
         for batch, share in train.pieces(step, epoch):
-            loss = self(batch).loss(batch.labels, batch.objective)
+            loss = self(batch).loss(batch.targets, batch.objective)
             loss = loss if share == 1 else loss * share
             loss.backward()
             losses.append(loss.detach())

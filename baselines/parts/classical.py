@@ -39,10 +39,11 @@ def choose(
     `predict(setting, fitted, held)` trains on the bags `fitted` and returns the classes of the bags `held`.
     """
     labels, correct = fold.train.classes, np.zeros(len(settings))
+    weights = np.array([(fold.class_weights or {}).get(label, 1) for label in labels])
     for held in fold.inner_folds(parts):
         fitted = np.setdiff1d(np.arange(len(labels)), held)
         if len(np.unique(labels[fitted])) > 1:
-            correct += [np.sum(predict(setting, fitted, held) == labels[held]) for setting in settings]
+            correct += [weights[held] @ (predict(setting, fitted, held) == labels[held]) for setting in settings]
     return settings[int(correct.argmax())]
 
 

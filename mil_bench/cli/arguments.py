@@ -32,7 +32,10 @@ class Parser(argparse.ArgumentParser):
         for given in (argument.partition("=")[0] for argument in arguments if argument.startswith("--")):
             if given not in flags:
                 raise unknown("option", given, flags)
-        return self.parse_args(arguments)
+        args = self.parse_args(arguments)
+        args.typed = {word.partition("=")[0][2:].replace("-", "_") for word in arguments if word.startswith("--")}
+        args.parser = self
+        return args
 
 
 def split_commas(items: list[str]) -> list[str]:
@@ -84,6 +87,10 @@ def add_training(parser: Any) -> None:
     parser.add_argument("--epochs", type=int, metavar="N", help="default: the protocol's, or the model's own")
     parser.add_argument("--batch-size", type=int, metavar="N", help="bags a step; default as for --epochs")
     parser.add_argument("--lr", type=float, metavar="X", help="the learning rate; default as for --epochs")
+    parser.add_argument(
+        "--class-weights", type=str.lower, metavar="balanced", help="weight each class's loss by its rarity"
+    )
+    parser.add_argument("--survival-loss", type=str.lower, metavar="NAME", help="hazards (default) or cox")
     parser.add_argument("--seed", type=int, default=3407, metavar="N", help="default: 3407")
     add_max_instances(parser)
 

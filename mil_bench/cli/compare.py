@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--datasets", **many, metavar="NAME", help="names, groups such as news, or files (default: digits)")
     add("--models", **many, metavar="NAME", help="names, groups, or NAME:lr=3e-4/1e-3,epochs=50 (default: all)")
     arguments.add_plugin(parser)
+    add("--config", metavar="FILE.toml", help="any of these flags, and named datasets; the command line wins")
 
     group = parser.add_argument_group("evaluation")
     group.add_argument(
@@ -30,8 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--trials", type=int, metavar="N", help="settings that each model tries under tuned; default: 4")
     group.add_argument("--folds", type=int, metavar="N", help="default: 5")
     group.add_argument("--repeats", type=int, metavar="N", help="default: 1")
-    group.add_argument("--splits", metavar="FILE", help="your own folds, as a table of bag, repeat and fold")
-    group.add_argument("--select", metavar="RULE", help="the epoch reported: last (default), or val for an inner split")
+    group.add_argument("--splits", metavar="FILE", help="your own folds: a table, or a folder such as CLAM's")
+    group.add_argument("--allow-shared-groups", action="store_true", help="take a split with a patient on both sides")
+    group.add_argument("--test", metavar="TABLE", help="an external cohort, on which every fold's model is scored too")
+    group.add_argument("--test-features", metavar="DIR", help="its feature files (default: --features)")
+    group.add_argument("--test-slide-table", metavar="FILE", help="its slides (default: --slide-table)")
+    group.add_argument(
+        "--select", metavar="RULE", help="the epoch reported: last (default), or val, by validation loss"
+    )
     group.add_argument("--patience", type=int, metavar="N", help="stop after N epochs with no lower validation loss")
     arguments.add_training(group)
 
@@ -43,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--reuse", **many, metavar="DIR", help="take matching folds from these results, or from `reference`"
     )
     group.add_argument("--rerun", **many, metavar="MODEL", help="train it again although its folds are stored")
+    group.add_argument("--keep-models", action="store_true", help="save each fold's model under the results")
     arguments.add_report_choices(group)
     group.add_argument("--results", default="results/local", metavar="DIR", help="default: results/local")
     group.add_argument("--reports", default="reports/local", metavar="DIR", help="default: reports/local")
@@ -50,12 +58,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from mil_bench.cli.configured import apply_config
     from mil_bench.report import terminal_table
     from mil_bench.report.published import PROPOSED
     from mil_bench.runner.run import run
 
+    apply_config(args)
+    named = isinstance(args.datasets, dict)
     lists = {
-        "datasets": arguments.split_commas(args.datasets or ["digits"]),
+        "datasets": args.datasets if named else arguments.split_commas(args.datasets or ["digits"]),
         "models": arguments.split_commas(args.models or ["all"]),
         "rerun": arguments.split_commas(args.rerun or []),
     }

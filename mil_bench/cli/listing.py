@@ -26,22 +26,13 @@ def _models(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, lis
 
 def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
     from mil_bench.data.catalogue import catalogue, data_folder, groups
-    from mil_bench.data.digits import load_digit_bags
+    from mil_bench.data.digits import BUILT_IN
 
-    digits, folder = load_digit_bags(), data_folder(args.data_dir)
-    rows: list[list[object]] = [
-        ["name", "domain", "bags", "positive", "instances", "features", "set", "file"],
-        [
-            "digits",
-            "digits",
-            len(digits),
-            digits.labels.sum(),
-            digits.bags.sizes.sum(),
-            digits.bags.width,
-            "-",
-            "built in",
-        ],
-    ]
+    folder = data_folder(args.data_dir)
+    rows: list[list[object]] = [["name", "domain", "bags", "positive", "instances", "features", "set", "file"]]
+    for own in (load() for load in BUILT_IN.values()):
+        sizes = [len(own), own.labels.sum() if own.classes else "-", own.bags.sizes.sum(), own.bags.width]
+        rows.append([own.name, own.domain, *sizes, "-", "built in"])
     for item in catalogue().values():
         sizes = [item.bags, item.positive, item.instances, item.features]
         state = "present" if (folder / item.file).exists() else "to download"

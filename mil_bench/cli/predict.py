@@ -9,7 +9,13 @@ from mil_bench.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, type=Path, metavar="DIR", help="the folder that `train` wrote")
+    add(
+        "--model",
+        required=True,
+        type=Path,
+        metavar="DIR",
+        help="a folder from `train`, or one from --keep-models to average",
+    )
     add("--datasets", "--dataset", required=True, metavar="NAME", help="one name, file or folder of feature files")
     add("--output", type=Path, default="predictions.csv", metavar="FILE", help="default: predictions.csv")
     add("--instance-scores", type=Path, metavar="DIR", help="also write each instance's score, and heat maps")
@@ -20,28 +26,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    import numpy as np
+
     from mil_bench.data.loading import load_dataset
     from mil_bench.files import check_writable
-    from mil_bench.prediction.outputs import check_output, describe_scores, write_instance_scores, write_predictions
-    from mil_bench.prediction.saving import load_model
+    from mil_bench.prediction.outputs import (
+        check_output,
+        describe_scores,
+        write_instance_scores,
+        write_numbers,
+        write_predictions,
+    )
+    from mil_bench.prediction.saving import load_models
     from mil_bench.training.devices import find_devices
 
     if args.max_instances is not None and args.max_instances < 1:
         raise InputError("--max-instances must be at least 1.")
     device = find_devices(args.device)[0]
     arguments.load_plugins(args)
-    fitted = load_model(args.model)
+    fitted, *others = load_models(args.model)
     check_output(args.output)
     if args.instance_scores:
         check_writable(args.instance_scores)
-    dataset = load_dataset(args.datasets, args.data_dir, labelled=False, **arguments.reading(args))
+    reading = arguments.reading(args)
+    if fitted.task.name == "regression":
+        reading["task"] = reading["task"] or fitted.task.name
+    dataset = load_dataset(args.datasets, args.data_dir, labelled=False, **reading)
     print(dataset.describe(), flush=True)
     with arguments.model_faults():
-        probabilities, scores = fitted.predict(dataset, device, args.max_instances, bool(args.instance_scores))
-    write_predictions(args.output, dataset, fitted.classes, probabilities)
-    print(
-        f"Wrote {len(dataset)} predictions to {args.output}.{describe_scores(dataset, fitted.classes, probabilities)}"
-    )
+        results = [
+            each.predict(dataset, device, args.max_instances, bool(args.instance_scores)) for each in (fitted, *others)
+        ]
+    predictions = np.mean([own for own, _ in results], 0)
+    by_model = [own for _, own in results if own is not None]
+    scores = [np.mean(bag, 0) for bag in zip(*by_model, strict=True)] if by_model else None
+    if fitted.classes:
+        write_predictions(args.output, dataset, fitted.classes, predictions)
+    else:
+        write_numbers(args.output, dataset, fitted.task, predictions)
+    averaged = f", each the mean of {len(results)} models," * bool(others)
+    scored = describe_scores(dataset, fitted.classes, predictions) if dataset.task == fitted.task.name else ""
+    print(f"Wrote {len(dataset)} predictions{averaged} to {args.output}.{scored}")
     if scores is not None:
         maps = write_instance_scores(args.instance_scores, dataset, scores)
         print(f"Wrote instance scores and {maps} heat maps to {args.instance_scores}.")

@@ -1,6 +1,7 @@
 """Fit one model on a whole dataset, by the fair protocol's recipe, and save it."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from mil_bench.cli import arguments
@@ -30,7 +31,13 @@ def execute(args: argparse.Namespace) -> int:
     from mil_bench.training.specs import parse_specs
 
     settings = RunSettings(
-        epochs=args.epochs, batch_size=args.batch_size, lr=args.lr, seed=args.seed, max_instances=args.max_instances
+        epochs=args.epochs,
+        batch_size=args.batch_size,
+        lr=args.lr,
+        seed=args.seed,
+        max_instances=args.max_instances,
+        class_weights=args.class_weights,
+        survival_loss=args.survival_loss,
     )
     device = find_devices(args.device)[0]
     arguments.load_plugins(args)
@@ -46,6 +53,9 @@ def execute(args: argparse.Namespace) -> int:
         fitted = fit_model(spec, dataset, device, settings.seed, settings.max_instances, lambda: bar.advance(task))
     save_model(fitted, args.output)
     print(f"Saved {spec.info.display_name} in {args.output}. To apply it:")
-    plugins = "".join(f" --plugin {file}" for file in args.plugin)
-    print(f"  {arguments.program()} predict --model {args.output}{plugins} --datasets FILE --output predictions.csv")
+    words = ["predict", "--model", str(args.output), *(word for file in args.plugin for word in ("--plugin", file))]
+    for name, value in arguments.reading(args).items():
+        if value and name != "drop_unlabelled":
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [value])]
+    print(f"  {arguments.program()} {shlex.join(words)} --datasets FILE --output predictions.csv")
     return 0

@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -42,7 +43,8 @@ class MemoryBags:
         arrays = [np.ascontiguousarray(bag, dtype=np.float32) for bag in bags]
         self.sizes = np.array([len(bag) for bag in arrays])
         self.width = int(arrays[0].shape[1])
-        self.fingerprint = digest([bag_digest(bag) for bag in arrays])
+        self.digests = [bag_digest(bag) for bag in arrays]
+        self.fingerprint = digest(self.digests)
         self.nonzeros = np.array([np.count_nonzero(bag != 0) for bag in arrays])
         self._bags = [
             sparse.csr_array(bag) if 1 - count / max(bag.size, 1) > SPARSE_ABOVE else bag
@@ -74,7 +76,9 @@ class Coordinates(Protocol):
 class Dataset:
     name: str
     bags: Bags
-    labels: np.ndarray  # positions in `classes`; -1 for a bag without a label, which only `predict` accepts
+    # Positions in `classes`; numbers for regression; rows of time and event for survival. Only `predict` accepts a bag
+    # without one, which has -1 or NaN.
+    labels: np.ndarray
     classes: tuple[str, ...]  # of two, the second is the positive one
     ids: tuple[str, ...]
     groups: tuple[str, ...] | None = None  # such as patients: a group stays on one side of every split
@@ -84,6 +88,12 @@ class Dataset:
     domain: str = "own"
     notes: tuple[str, ...] = ()  # what the reader decided, printed before training
     task: str = "classification"
+    group_column: str = ""  # for captions
+    slides: tuple[dict[str, int], ...] | None = None  # of bags made of several slides: each one's id and size
+    dropped: tuple[str, ...] = ()  # the ids of bags that were left out, which a file of splits may still name
+    splits: Path | None = None  # its own folds
+    external: "Dataset | None" = None  # a second cohort, on which each fold's model is scored too
+    source: dict[str, Any] | None = None  # its part of a config that may be shared, so with no absolute path
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -92,6 +102,19 @@ class Dataset:
     def group_numbers(self) -> np.ndarray:
         """Each bag's group. Without groups, each bag is its own."""
         return np.unique(self.groups, return_inverse=True)[1] if self.groups else np.arange(len(self))
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """Whether each bag has a label."""
+        values = self.labels.reshape(len(self), -1)
+        return np.asarray((values >= 0 if self.task == "classification" else ~np.isnan(values)).all(1))
+
+    @cached_property
+    def layout_fingerprint(self) -> str:
+        """A hash of the coordinates and the slides, or nothing if there are neither."""
+        spots = [self.coordinates[index] for index in range(len(self))] if self.coordinates else []
+        parts = [[each if each is None else bag_digest(each) for each in spots], self.slides]
+        return digest(parts) if any(parts) else ""
 
     @cached_property
     def sparse(self) -> bool:
@@ -104,6 +127,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of all that can change a stored result."""
         parts = [self.bags.fingerprint, self.labels.tolist(), self.classes, self.ids, self.groups]
+        parts += [self.task] * (self.task != "classification")
         if self.domain == "own" and self.instance_labels is not None:  # a built-in set's cannot be edited
             parts.append([bag_digest(labels) for labels in self.instance_labels])
         return digest(parts)
@@ -113,7 +137,11 @@ class Dataset:
         sizes = self.bags.sizes
         parts = [
             f"{len(self)} bags",
-            f"{len(self.classes)} classes ({counts})" if self.classes else "no labels",
+            f"{len(self.classes)} classes ({counts})"
+            if self.classes
+            else self.task
+            if self.labelled.any()
+            else "no labels",
             f"{len(set(self.groups))} groups" if self.groups else "no groups",
             f"{sizes.min():,} to {sizes.max():,} instances a bag",
             f"{self.bags.width:,} features",

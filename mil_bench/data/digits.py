@@ -1,4 +1,4 @@
-"""The built-in dataset: bags of scikit-learn's 8×8 handwritten digits, positive when they hold a 9."""
+"""The built-in datasets: bags of scikit-learn's 8×8 handwritten digits. Does one hold a 9, and what is its sum?"""
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -33,3 +33,16 @@ def load_digit_bags() -> Dataset:
         instance_labels=nines,
         domain="digits",
     )
+
+
+def load_digit_sums() -> Dataset:
+    """Every bag has eight images: most models pool by a weighted mean, and so cannot count."""
+    images, digits = load_digits(return_X_y=True)
+    members = np.random.RandomState(0).permutation(len(digits))[: 200 * 8].reshape(200, 8)
+    bags, ids = MemoryBags(list(images[members] / 16)), tuple(map(str, range(200)))
+    return Dataset(
+        "digits.sum", bags, digits[members].sum(1).astype(float), (), ids, domain="digits", task="regression"
+    )
+
+
+BUILT_IN = {"digits": load_digit_bags, "digits.sum": load_digit_sums}

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mil_bench.data.catalogue import catalogue, data_folder, groups, load_listed
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.digits import load_digit_bags
+from mil_bench.data.digits import BUILT_IN
+from mil_bench.data.matching import with_classes, with_features
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers import read_file
 from mil_bench.errors import InputError, unknown
@@ -21,7 +24,7 @@ Source = str | os.PathLike[str]
 def expand_datasets(sources: Iterable[Source]) -> list[str | Path]:
     """Built-in names and existing paths, once each, with groups opened."""
     found: list[str | Path] = []
-    known = ["digits", *groups(), *catalogue()]
+    known = [*BUILT_IN, *groups(), *catalogue()]
     for source in sources:
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"A dataset is a name, a path or a mil_bench.Dataset, not a {type(source).__name__}.")
@@ -57,4 +60,28 @@ def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bo
         raise InputError(f"{source} is a group of datasets. Name one of them, such as {first}.")
     if isinstance(first, Path):
         return read_file(first, reading, labelled=labelled)
-    return load_digit_bags() if first == "digits" else load_listed(catalogue()[first], data_folder(data_dir))
+    name = "digits.sum" if (first, reading.task_name) == ("digits", "regression") else first
+    dataset = BUILT_IN[name]() if name in BUILT_IN else load_listed(catalogue()[name], data_folder(data_dir))
+    if reading.task_name not in ("classification", dataset.task) and labelled:
+        raise InputError(f"{name} is a dataset for {dataset.task}, and has no labels for {reading.task_name}.")
+    return dataset
+
+
+def with_external(
+    dataset: Dataset, test: Source | Dataset, data_dir: Source | None, options: dict[str, Any]
+) -> Dataset:
+    """`test` is read as the dataset was, except that it may lack some classes."""
+    other = test if isinstance(test, Dataset) else load_dataset(test, data_dir, labelled=False, **options)
+    if other.task != dataset.task:
+        raise InputError(f"{other.name} has labels for {other.task}, and {dataset.name} for {dataset.task}.")
+    if not other.labelled.all():
+        raise InputError(
+            f"{other.name}: {np.sum(~other.labelled)} of its {len(other)} bags have no label, such as "
+            f"{other.ids[other.labelled.argmin()]!r}. --test needs the label columns of {dataset.name}. Add "
+            "--drop-unlabelled to leave such bags out, or use --keep-models and `predict`."
+        )
+    other = with_features(other, dataset.feature_names, dataset.bags.width)
+    try:
+        return replace(dataset, external=with_classes(other, dataset.classes))
+    except InputError as error:
+        raise InputError(f"{other.name} cannot be scored: {error}") from None

@@ -1,6 +1,11 @@
 """How to read a user's file. Each field is a command-line flag and a keyword of `load_dataset`."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from mil_bench.errors import InputError, unknown
+
+TASK_NAMES = ("classification", "regression", "survival")
 
 
 @dataclass(frozen=True)
@@ -16,3 +21,30 @@ class ReadOptions:
     positive_class: str | None = field(default=None, metadata={"help": "which of two classes is the positive one"})
     decimal: str | None = field(default=None, metadata={"help": "a table's decimal mark, point or comma, if ambiguous"})
     encoding: str | None = field(default=None, metadata={"help": "the encoding of text files (default: UTF-8)"})
+    slide_table: str | None = field(default=None, metadata={"help": "a table of each patient's slides"})
+    bag_per_group: bool = field(default=False, metadata={"help": "make one bag of each patient's slides"})
+    drop_unlabelled: bool = field(default=False, metadata={"help": "leave out bags whose label is missing"})
+    drop_empty: bool = field(default=False, metadata={"help": "leave out feature files with no instances"})
+    task: str | None = field(default=None, metadata={"help": "regression, for a numeric label"})
+    time_column: str | None = field(default=None, metadata={"help": "for survival: the column of times"})
+    event_column: str | None = field(default=None, metadata={"help": "for survival: 1 where the event was seen"})
+    censored_column: str | None = field(default=None, metadata={"help": "for survival: 1 where it was not seen"})
+
+    def __post_init__(self) -> None:
+        if self.task is not None and (task := str(self.task).lower()) not in TASK_NAMES:
+            raise unknown("task", task, TASK_NAMES, f"The tasks are {', '.join(TASK_NAMES)}.")
+        if self.time_column or self.event_column or self.censored_column or self.task_name == "survival":
+            if not self.time_column or bool(self.event_column) == bool(self.censored_column):
+                raise InputError(
+                    "Survival needs --time-column, and either --event-column (1 means that the event was seen) or "
+                    "--censored-column (1 means that it was not)."
+                )
+            if self.task_name != "survival":
+                raise InputError(f"--time-column is for survival, and --task is {self.task}.")
+
+    @property
+    def task_name(self) -> str:
+        return str(self.task).lower() if self.task else "survival" if self.time_column else "classification"
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value}

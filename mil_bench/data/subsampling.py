@@ -1,11 +1,11 @@
 """`--max-instances`: a seeded subsample of each larger bag, the same for every model, fold and epoch."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mil_bench.data.dataset import Bags, Dataset
+from mil_bench.data.dataset import Bags, Coordinates, Dataset
 from mil_bench.text import digest
 
 
@@ -30,9 +30,25 @@ class SubsampledBags:
         return (self[index] for index in range(len(self)))
 
 
+@dataclass(frozen=True)
+class SubsampledCoordinates:
+    whole: Coordinates
+    bags: SubsampledBags
+
+    def __getitem__(self, index: int) -> np.ndarray | None:
+        return None if (spots := self.whole[index]) is None else spots[self.bags.kept(index)]
+
+
 def subsample(dataset: Dataset, most: int | None, seed: int) -> Dataset:
     if most is None or dataset.bags.sizes.max() <= most:
         return dataset
     bags, labels = SubsampledBags(dataset.bags, most, seed), dataset.instance_labels
     kept_labels = None if labels is None else [bag[bags.kept(index)] for index, bag in enumerate(labels)]
-    return replace(dataset, bags=bags, instance_labels=kept_labels, coordinates=None)
+    coordinates = dataset.coordinates and SubsampledCoordinates(dataset.coordinates, bags)
+
+    def kept_slides(index: int, sizes: dict[str, int]) -> dict[str, int]:
+        ends = np.searchsorted(bags.kept(index), np.cumsum([0, *sizes.values()]))
+        return dict(zip(sizes, np.diff(ends).tolist(), strict=True))
+
+    slides = dataset.slides and tuple(kept_slides(*pair) for pair in enumerate(dataset.slides))
+    return replace(dataset, bags=bags, instance_labels=kept_labels, coordinates=coordinates, slides=slides)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from mil_bench.layers.batch import Bag, Batch, Objective
+from mil_bench.layers.batch import NO_CLASSES, Bag, Batch
 from mil_bench.layers.layout import Layout, join
+from mil_bench.layers.objective import CROSS_ENTROPY, Objective
 
 BATCH_INSTANCES = 16_384  # the most that a batch holds when padded, unless one bag is larger
 _BATCH_BAGS = 32
@@ -27,7 +27,7 @@ class BagSet:
     dtype: torch.dtype
     labels: np.ndarray | None = None  # only training bags have them
     batch_instances: int = BATCH_INSTANCES
-    objective: Objective = F.cross_entropy
+    objective: Objective = CROSS_ENTROPY
     _kept: dict[int, Batch] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -41,7 +41,9 @@ class BagSet:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout([bag.size for bag in self.bags], self.device, self.dtype)
+        layout = Layout([bag.size for bag in self.bags], self.device, self.dtype)
+        layout.objective = self.objective
+        return layout
 
     @property
     def sizes(self) -> np.ndarray:
@@ -49,7 +51,14 @@ class BagSet:
 
     @property
     def classes(self) -> np.ndarray:
-        """`labels`, for code that needs them."""
+        """`labels`, for code that needs them to be classes."""
+        if not self.objective.has_classes:
+            raise ValueError(f"{NO_CLASSES} Declare needs_classes, and it will be left out.")
+        return self.targets
+
+    @property
+    def targets(self) -> np.ndarray:
+        """`labels`, as the task's loss takes them."""
         if self.labels is None:
             raise ValueError("These bags are held out, so they have no labels.")
         return self.labels
@@ -64,7 +73,9 @@ class BagSet:
 
     def batch(self, indices: Sequence[int] | np.ndarray) -> Batch:
         """Some of the bags, without their labels."""
-        return Batch([self.bags[index] for index in indices], self.width, self.device, self.dtype)
+        return Batch(
+            [self.bags[index] for index in indices], self.width, self.device, self.dtype, objective=self.objective
+        )
 
     def sample_instances(self, most: int, random: np.random.Generator) -> tuple[Tensor, np.ndarray]:
         """All the instances, or a random `most` of them, and the bag of each."""
@@ -87,9 +98,9 @@ class BagSet:
 
     def pieces(self, step: np.ndarray, epoch: int) -> Iterator[tuple[Batch, float]]:
         """One training step as labelled batches that fit in memory, each with its share of the step's bags."""
-        for indices in self._cut(step, 4 * _BATCH_BAGS):
+        for indices in self._cut(step.reshape(1, -1) if self.objective.couples_bags else step, 4 * _BATCH_BAGS):
             bags = [self.bags[index] for index in indices]
-            batch = Batch(bags, self.width, self.device, self.dtype, self.classes[indices], epoch, self.objective)
+            batch = Batch(bags, self.width, self.device, self.dtype, self.targets[indices], epoch, self.objective)
             batch.step_positions = (indices[:, None] == step.ravel()).argmax(1)
             yield batch, len(indices) / step.size
 

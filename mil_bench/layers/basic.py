@@ -94,7 +94,12 @@ def as_logits(outputs: Tensor) -> Tensor:
 
 
 def of_main_class(per_class: Tensor, logits: Tensor, bags: Layout) -> Tensor:
-    """[T, C] -> [T]: the positive class's column when there are two, else that of the bag's predicted class."""
+    """[T, C] -> [T]: the positive class's column when there are two, else that of the bag's predicted class.
+
+    Under a task with no classes, the mean of the columns.
+    """
+    if not bags.objective.has_classes:
+        return per_class.mean(1)
     if per_class.shape[1] == 2:
         return per_class[:, 1]
     return per_class.gather(1, bags.spread(logits.argmax(1, keepdim=True))).squeeze(1)
@@ -102,4 +107,5 @@ def of_main_class(per_class: Tensor, logits: Tensor, bags: Layout) -> Tensor:
 
 def evidence(instance_logits: Tensor, logits: Tensor, bags: Layout) -> Tensor:
     """[T, C] -> [T]: how far each instance leans to the main class, against the mean of the classes."""
-    return of_main_class(instance_logits - instance_logits.mean(1, keepdim=True), logits, bags)
+    usual = instance_logits.mean(1, keepdim=True) if bags.objective.has_classes else 0
+    return of_main_class(instance_logits - usual, logits, bags)

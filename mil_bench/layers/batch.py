@@ -1,5 +1,6 @@
 """What a model's forward pass receives: some bags, packed with no padding, dense or sparse."""
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,9 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mil_bench.layers.layout import Layout, join
+from mil_bench.layers.objective import CROSS_ENTROPY, Objective
 from mil_bench.layers.products import linear
 
-Objective = Callable[[Tensor, Tensor], Tensor]  # outputs [B, C] and their bags' labels -> the mean loss
+NO_CLASSES = "It reads the classes of bags, and this task has none."
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,12 @@ class Bag:
     source: Tensor | SparseRows | Callable[[], Tensor]  # a callable reads the bag from disk when it is needed
     cache_budget: CacheBudget = field(default_factory=CacheBudget)
     memo: dict[Hashable, tuple[Tensor, ...]] = field(default_factory=dict)
+    coordinates: Callable[[], np.ndarray | None] = lambda: None
+    slide_sizes: Sequence[int] = ()  # of a bag that is made of several slides
 
 
 class Batch(Layout):
-    """B bags with T instances in all. `labels` is set in training only, and `epoch` counts from 0."""
+    """B bags with T instances in all. `targets` is set in training only, and `epoch` counts from 0."""
 
     def __init__(
         self,
@@ -59,13 +63,15 @@ class Batch(Layout):
         dtype: torch.dtype,
         labels: np.ndarray | None = None,
         epoch: int = 0,
-        objective: Objective = F.cross_entropy,
+        objective: Objective = CROSS_ENTROPY,
     ) -> None:
         super().__init__([bag.size for bag in bags], device, dtype)
         self.bags, self.width, self.epoch, self.objective = bags, width, epoch, objective
-        self.host_labels = labels
+        self.host_labels = labels if objective.has_classes else None
         self.step_positions = np.arange(len(bags))  # each bag's place in its step, before the step was sorted by size
-        self.labels = None if labels is None else self.tensor(labels)
+        self.targets = None if labels is None else self.tensor(labels)  # as the task's loss takes them
+        if labels is None or objective.has_classes:
+            self.labels = self.targets
         self.is_sparse = isinstance(bags[0].source, SparseRows)
 
     @classmethod
@@ -85,8 +91,28 @@ class Batch(Layout):
 
     def loss(self, logits: Tensor) -> Tensor:
         """The task's loss for outputs [B, C]: cross-entropy, with the run's class weights, for classification."""
-        assert self.labels is not None
-        return self.objective(logits, self.labels)
+        assert self.targets is not None
+        return self.objective(logits, self.targets)
+
+    @cached_property
+    def labels(self) -> Tensor | None:
+        """[B] the classes, in training. Under a task with no classes it is None, and reading it warns."""
+        warnings.warn(
+            f"{NO_CLASSES} What needs them is skipped. Use bags.loss(logits), or declare without_classes.", stacklevel=1
+        )
+        return None
+
+    @cached_property
+    def coordinates(self) -> Tensor | None:
+        """[T, 2] each instance's place on its slide, or None unless every bag of the batch has them."""
+        found = [spots for bag in self.bags if (spots := bag.coordinates()) is not None]
+        return self.tensor(np.concatenate(found).astype(float)) if len(found) == self.count else None
+
+    @cached_property
+    def slides(self) -> Tensor:
+        """[T] which of its bag's slides each instance came from, counted from 0."""
+        sizes = [bag.slide_sizes or [bag.size] for bag in self.bags]
+        return self.tensor(np.concatenate([np.repeat(np.arange(len(own)), own) for own in sizes]))
 
     @cached_property
     def _entries(self) -> SparseRows:

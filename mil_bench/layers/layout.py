@@ -11,11 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mil_bench.layers.objective import CROSS_ENTROPY
+
 # A GPU step is bound by kernel launches, not arithmetic, so there padding is cheaper than another group.
 _GPU_SLACK_FACTOR = 100
 
 
 class Layout:
+    objective = CROSS_ENTROPY  # that of the run's task
+
     def __init__(self, sizes: Sequence[int] | np.ndarray, device: torch.device, dtype: torch.dtype) -> None:
         self.sizes = np.asarray(sizes, dtype=np.int64)
         self.device, self.dtype = device, dtype

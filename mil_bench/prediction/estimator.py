@@ -1,10 +1,10 @@
-"""Any registered model as a scikit-learn classifier over lists of arrays."""
+"""Any registered model as a scikit-learn classifier or regressor over lists of arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
@@ -41,7 +41,7 @@ def _features(X: Sequence[Any]) -> tuple[MemoryBags, tuple[str, ...] | None]:
     return MemoryBags(arrays), names
 
 
-class MILClassifier(ClassifierMixin, BaseEstimator):
+class _MILEstimator(BaseEstimator):
     """X is a list of n×d arrays or DataFrames, one a bag. Scaling and training follow the `fair` protocol.
 
     `model` is a name, with options after a colon if you like; `options` gives them as a dict, and `set_params` takes
@@ -73,7 +73,7 @@ class MILClassifier(ClassifierMixin, BaseEstimator):
         nested = {f"options__{name}": value for name, value in (self.options or {}).items() if deep}
         return {**super().get_params(deep), **nested}
 
-    def set_params(self, **params: Any) -> "MILClassifier":
+    def set_params(self, **params: Any) -> Self:
         nested = {
             name.removeprefix("options__"): params.pop(name) for name in list(params) if name.startswith("options__")
         }
@@ -82,17 +82,14 @@ class MILClassifier(ClassifierMixin, BaseEstimator):
             self.options = {**(self.options or {}), **nested}
         return self
 
-    def fit(self, X: Sequence[Any], y: Any, groups: Sequence[Any] | None = None) -> "MILClassifier":
-        """`groups`, such as patients, are kept together in any split that the model makes for itself."""
-        (bags, columns), y = _features(X), column_or_1d(y)
-        check_consistent_length(bags.sizes, y, groups)
-        check_classification_targets(y)
-        classes, labels = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise InputError(f"Every bag has the class {classes[0]}, and training needs at least two.")
+    def _fit(
+        self, X: Sequence[Any], labels: np.ndarray, groups: Sequence[Any] | None, classes: Sequence[Any], task: str
+    ) -> Self:
+        bags, columns = _features(X)
+        check_consistent_length(bags.sizes, labels, groups)
         names = None if groups is None else tuple(map(str, groups))
         ids = tuple(map(str, range(len(bags))))
-        dataset = Dataset("X", bags, labels, tuple(map(str, classes)), ids, names, feature_names=columns)
+        dataset = Dataset("X", bags, labels, tuple(map(str, classes)), ids, names, feature_names=columns, task=task)
         seed: Any = np.random.randint(2**31) if self.random_state is None else self.random_state
         given = RunSettings(
             seed=seed, epochs=self.epochs, batch_size=self.batch_size, lr=self.lr, max_instances=self.max_instances
@@ -101,7 +98,7 @@ class MILClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"options takes a dict, not {self.options!r}.")
         spec = parse_spec(self.model, FAIR, given.recipe_overrides, self.options)
         self.fitted_ = fit_model(spec, dataset, find_devices(self.device)[0], given.seed, given.max_instances)
-        self.classes_, self.n_features_in_ = classes, bags.width
+        self.n_features_in_ = bags.width
         self.__dict__.pop("feature_names_in_", None)
         if columns:
             self.feature_names_in_ = np.array(columns, dtype=object)
@@ -115,13 +112,6 @@ class MILClassifier(ClassifierMixin, BaseEstimator):
         )
         return self.fitted_.predict(dataset, find_devices(self.device)[0], instance_scores=instance_scores)
 
-    def predict_proba(self, X: Sequence[Any]) -> np.ndarray:
-        return self._apply(X)[0]
-
-    def predict(self, X: Sequence[Any]) -> np.ndarray:
-        places = self.predict_proba(X).argmax(1)
-        return self.classes_[places]
-
     def instance_scores(self, X: Sequence[Any]) -> list[np.ndarray]:
         """For each bag, one score an instance, in input order."""
         return self._apply(X, instance_scores=True)[1]
@@ -133,5 +123,36 @@ class MILClassifier(ClassifierMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "fitted_" in state:
             text, weights = state["fitted_"]
-            state = {**state, "fitted_": from_bytes(text, weights, "this MILClassifier")}
+            state = {**state, "fitted_": from_bytes(text, weights, f"this {type(self).__name__}")}
         super().__setstate__(state)
+
+
+class MILClassifier(ClassifierMixin, _MILEstimator):
+    __doc__ = _MILEstimator.__doc__
+
+    def fit(self, X: Sequence[Any], y: Any, groups: Sequence[Any] | None = None) -> Self:
+        """`groups`, such as patients, are kept together in any split that the model makes for itself."""
+        check_classification_targets(y := column_or_1d(y))
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) == 1:
+            raise InputError(f"Every bag has the class {classes[0]}, and training needs at least two.")
+        self._fit(X, labels, groups, list(classes), "classification")
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Sequence[Any]) -> np.ndarray:
+        return self._apply(X)[0]
+
+    def predict(self, X: Sequence[Any]) -> np.ndarray:
+        places = self.predict_proba(X).argmax(1)
+        return self.classes_[places]
+
+
+class MILRegressor(RegressorMixin, _MILEstimator):
+    __doc__ = _MILEstimator.__doc__
+
+    def fit(self, X: Sequence[Any], y: Any, groups: Sequence[Any] | None = None) -> Self:
+        return self._fit(X, column_or_1d(check_array(y, ensure_2d=False, dtype=float)), groups, (), "regression")
+
+    def predict(self, X: Sequence[Any]) -> np.ndarray:
+        return self._apply(X)[0][:, 0]

@@ -1,5 +1,6 @@
 """A model fitted on a whole dataset, with all that it needs to score new bags."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.data.dataset import Dataset
+from mil_bench.data.matching import with_features
 from mil_bench.data.scaling import Scaling
 from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import SubsampledBags, subsample
@@ -18,12 +20,14 @@ from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.basic import of_main_class
 from mil_bench.model import MILModel
 from mil_bench.registry.entry import Entry
-from mil_bench.tasks import Task
-from mil_bench.training.fold import FoldSettings, train_fold
-from mil_bench.training.placement import place
-from mil_bench.training.protocols import FAIR
-from mil_bench.training.specs import Spec, refuse_large_bags
+from mil_bench.tasks import TASKS, Task
+from mil_bench.training.fold import FoldSettings, Trained, train_fold
+from mil_bench.training.placement import place_dataset
+from mil_bench.training.protocols import FAIR, Recipe
+from mil_bench.training.specs import Spec, for_task, refuse_large_bags
 from mil_bench.training.trainer import evaluate, seeded
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Description:
     seed: int
     max_instances: int | None
     training: dict[str, Any]  # for the reader: the recipe, the data, and what fitting chose
+    coordinates: bool = False  # whether training had them; if not, those of new bags are withheld
 
 
 @dataclass(frozen=True)
@@ -53,35 +58,19 @@ class Fitted:
     def classes(self) -> list[str]:
         return self.description.classes
 
-    def _aligned(self, dataset: Dataset) -> Dataset:
-        """The dataset with its features in the order of training."""
-        known, given = self.description.feature_names, dataset.feature_names
-        if known and given:
-            spelling = str if sorted(known) == sorted(given) else str.casefold
-            wanted, present = ([spelling(name) for name in names] for names in (known, given))
-            if sorted(wanted) != sorted(present):
-                lacking, extra = ([n for n in a if n not in b][:5] for a, b in ((wanted, present), (present, wanted)))
-                raise InputError(
-                    f"{dataset.name} has other feature columns than the model was trained on. "
-                    f"Missing: {', '.join(lacking) or 'none'}. Extra: {', '.join(extra) or 'none'}."
-                )
-            if wanted != present:
-                order = np.argsort(present, kind="stable")[np.argsort(np.argsort(wanted, kind="stable"))]
-                return replace(dataset, bags=MemoryBags([bag[:, order] for bag in dataset.bags]))
-        if dataset.bags.width != self.description.width:
-            raise InputError(
-                f"{dataset.name} has {dataset.bags.width} features, but the model takes {self.description.width}."
-            )
-        return dataset
-
     def predict(
         self, dataset: Dataset, device: torch.device, max_instances: int | None = None, instance_scores: bool = False
     ) -> tuple[np.ndarray, list[np.ndarray] | None]:
-        """Probabilities [bags, classes], and on request each bag's instance scores, with NaN outside a subsample."""
+        """Predictions [bags, ...], and on request each bag's instance scores, with NaN outside a subsample."""
         most = max_instances or self.description.max_instances
         refuse_large_bags(type(self.model), dataset, most)
-        seen = subsample(self._aligned(dataset), most, self.description.seed).bags
-        bags = place(seen, self.scaling, device, self.model.max_instances)
+        known = self.description
+        if known.coordinates and not dataset.coordinates and self.model.uses_coordinates:
+            log.warning("%s was trained with coordinates, and %s has none.", known.model, dataset.name)
+        aligned = with_features(dataset, known.feature_names, known.width)
+        sample = subsample(aligned if known.coordinates else replace(aligned, coordinates=None), most, known.seed)
+        seen, bags = sample.bags, place_dataset(sample, self.scaling, device, self.model.max_instances)
+        bags = replace(bags, objective=self.task.objective())
         with seeded(self.description.seed), self.entry.active():
             output = evaluate(self.model.to(device), bags)
             if not instance_scores:
@@ -95,8 +84,38 @@ class Fitted:
     def _alone(self, bags: BagSet, logits: Tensor) -> Tensor:
         """For a model with no instance scores: the main class's probability for each instance as a bag of one."""
         singles = (BagSet.of(bags.batch([index]).dense.split(1)) for index in range(len(bags)))
-        probabilities = torch.cat([evaluate(self.model, single).logits.softmax(1) for single in singles])
-        return of_main_class(probabilities, logits, bags.layout)
+        outputs = torch.cat([evaluate(self.model, replace(each, objective=bags.objective)).logits for each in singles])
+        return of_main_class(bags.layout.tensor(self.task.predict(outputs)), logits, bags.layout)
+
+
+def keep(
+    trained: Trained,
+    entry: Entry,
+    options: dict[str, Any],
+    recipe: Recipe,
+    dataset: Dataset,
+    seed: int,
+    max_instances: int | None,
+) -> Fitted:
+    with entry.active(), seeded(seed), torch.no_grad():
+        trained.model.eval().finish(trained.train)
+    plain = {
+        name: value for name, value in entry.defaults.items() if isinstance(value, bool | int | float | str | None)
+    }
+    training: dict[str, Any] = {"dataset": dataset.name, "fingerprint": dataset.fingerprint, "notes": trained.notes}
+    description = Description(
+        entry.name,
+        entry.revision,
+        {**plain, **options},
+        list(dataset.classes),
+        dataset.bags.width,
+        list(dataset.feature_names) if dataset.feature_names else None,
+        seed,
+        max_instances,
+        {**recipe.stored(), **training, "losses": trained.trace.losses},
+        bool(dataset.coordinates),
+    )
+    return Fitted(description, trained.scaling, trained.task, entry, trained.model)
 
 
 def fit_model(
@@ -108,24 +127,12 @@ def fit_model(
     after_epoch: Callable[[], object] | None = None,
 ) -> Fitted:
     refuse_large_bags(spec.entry.model_class, dataset, max_instances)
-    build, split = partial(spec.entry.create, **spec.options), Split(np.arange(len(dataset)))
-    with spec.entry.active():
-        seen = subsample(dataset, max_instances, seed)
+    split, entry = Split(np.arange(len(dataset))), spec.entry
+    if (usable := for_task(spec, dataset)) is None:
+        raise InputError(f"{entry.name} cannot run under {dataset.task}: {entry.declared.needs_classes}.")
+    if lack := TASKS[dataset.task].lack(dataset, split.train, split.train):
+        raise InputError(f"{dataset.name} has no {lack}.")
+    with entry.active():
+        build, seen = partial(entry.create, **usable.options), subsample(dataset, max_instances, seed)
         trained = train_fold(build, seen, split, FoldSettings(FAIR, spec.recipe, (seed,)), device, after_epoch)
-        with seeded(seed), torch.no_grad():
-            trained.model.eval().finish(trained.train)
-    plain = {k: v for k, v in spec.entry.defaults.items() if isinstance(v, bool | int | float | str | None)}
-    training: dict[str, Any] = {"dataset": dataset.name, "fingerprint": dataset.fingerprint, "notes": trained.notes}
-    training["losses"] = trained.trace.losses
-    description = Description(
-        spec.entry.name,
-        spec.entry.revision,
-        {**plain, **spec.options},
-        list(dataset.classes),
-        dataset.bags.width,
-        list(dataset.feature_names) if dataset.feature_names else None,
-        seed,
-        max_instances,
-        {**spec.recipe.stored(), **training},
-    )
-    return Fitted(description, trained.scaling, trained.task, spec.entry, trained.model)
+    return keep(trained, entry, usable.options, spec.recipe, dataset, seed, max_instances)

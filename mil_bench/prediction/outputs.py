@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.readers.labels import label_value
+from mil_bench.data.matching import with_classes
 from mil_bench.errors import InputError
 from mil_bench.files import check_writable, write_whole
 from mil_bench.metrics import usual_metrics
+from mil_bench.tasks import TASKS, Task
 from mil_bench.text import slug, to_cell
 
-_HEADER = "id,class,p_"
+_HEADERS = ("id,class,p_", *(f"id,{task.columns[0]}" for task in TASKS.values() if task.columns))
 
 
 def _write_table(path: Path, rows: Iterable[Sequence[object]]) -> None:
@@ -29,9 +30,19 @@ def check_output(path: Path) -> None:
         raise InputError(f"--output takes a file's name, and {path} is a folder.")
     if path.is_file():
         with path.open(errors="replace") as file:
-            if not _HEADER.startswith(file.read(len(_HEADER) + 1).replace('"', "")[: len(_HEADER)]):
+            start = file.read(40).replace('"', "")
+            if not any(header.startswith(start[: len(header)]) for header in _HEADERS):
                 raise InputError(f"{path} exists and holds no predictions. Choose another --output.")
     check_writable(path.parent)
+
+
+def write_numbers(path: Path, dataset: Dataset, task: Task, predictions: np.ndarray) -> None:
+    """For a task with no classes."""
+    known = dataset.task == task.name and dataset.labelled.any()
+    values = np.column_stack([predictions, dataset.labels]) if known else predictions
+    cells = [["" if np.isnan(value) else f"{value:.10g}" for value in row] for row in values]
+    rows = [[to_cell(bag), *row] for bag, row in zip(dataset.ids, cells, strict=True)]
+    _write_table(path, [["id", *task.columns[: values.shape[1]]], *rows])
 
 
 def write_predictions(path: Path, dataset: Dataset, classes: list[str], probabilities: np.ndarray) -> None:
@@ -43,14 +54,13 @@ def write_predictions(path: Path, dataset: Dataset, classes: list[str], probabil
 
 
 def describe_scores(dataset: Dataset, classes: list[str], probabilities: np.ndarray) -> str:
-    """A line on the labelled bags, if any. Classes are matched by name, as a cohort may lack some."""
-    if not dataset.classes:
+    """A line on the labelled bags, if any."""
+    if not (labelled := dataset.labelled).any():
         return ""
-    places = {label_value(name): place for place, name in enumerate(classes)}
-    if strangers := [name for name in dataset.classes if label_value(name) not in places]:
-        return f"\nNo scores: the model knows the classes {', '.join(classes)}, but not {', '.join(strangers)}."
-    labelled = dataset.labels >= 0
-    labels = np.array([places[label_value(name)] for name in dataset.classes])[dataset.labels[labelled]]
+    try:
+        labels = with_classes(dataset, classes).labels[labelled]
+    except InputError as error:
+        return f"\nNo scores: {error}"
     scores = {metric.name: metric(labels, probabilities[labelled]) for metric in usual_metrics(dataset.task)}
     listed = ", ".join(f"{name.upper()} {value:.3f}" for name, value in scores.items() if not np.isnan(value))
     return f"\nOn the {labelled.sum()} labelled bags: {listed}"

@@ -77,13 +77,33 @@ def check_destination(folder: Path) -> None:
 
 
 def save_model(fitted: Fitted, folder: Path) -> None:
-    text, weights = to_bytes(fitted)
+    write_model(to_bytes(fitted), folder)
+
+
+def write_model(content: tuple[bytes, bytes], folder: Path) -> None:
+    text, weights = content
     write_whole(folder / WEIGHTS, weights)
     write_whole(folder / DESCRIPTION, text)
 
 
-def load_model(folder: Path) -> Fitted:
+def read_model(folder: Path) -> tuple[bytes, bytes]:
     for name in (DESCRIPTION, WEIGHTS):
         if not (folder / name).is_file():
             raise InputError(f"{folder} holds no {name}. --model takes the folder that `train --output` wrote.")
-    return from_bytes((folder / DESCRIPTION).read_bytes(), (folder / WEIGHTS).read_bytes(), str(folder))
+    return (folder / DESCRIPTION).read_bytes(), (folder / WEIGHTS).read_bytes()
+
+
+def load_model(folder: Path) -> Fitted:
+    return from_bytes(*read_model(folder), str(folder))
+
+
+def load_models(folder: Path) -> list[Fitted]:
+    """The model in a folder, or those of all the folds that --keep-models put under it."""
+    if (folder / DESCRIPTION).is_file() or not (found := sorted(folder.rglob(DESCRIPTION))):
+        return [load_model(folder)]
+    if len(cells := sorted({str(path.parent.parent) for path in found})) > 1:
+        raise InputError(f"{folder} holds the models of {len(cells)} cells. Give one of them: {', '.join(cells[:8])}.")
+    models = [load_model(path.parent) for path in found]
+    if len({(each.task.name, tuple(each.classes)) for each in models}) > 1:
+        raise InputError(f"The models in {folder} differ in their task or classes, so they cannot be averaged.")
+    return models

@@ -20,6 +20,8 @@ class Declarations:
     search_space: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # options or training settings -> values
     grid: tuple[str, ...] = ()  # the part of the search space that NAME-grid spans, if not all of it
     setup_follows_epochs: bool = False  # fewer epochs also shorten its `fit`, which a timing run must say
+    needs_classes: str = ""  # why it cannot run under survival or regression, which then leave it out
+    without_classes: Mapping[str, Any] | None = None  # or the options with which it runs there, marked as reduced
 
     @classmethod
     def of(cls, model: type, keywords: Mapping[str, Any], origin: str) -> "Declarations":
@@ -38,11 +40,12 @@ class Declarations:
 
 
 NAMES = tuple(each.name for each in fields(Declarations))
-_INHERITED = ("caveats", "search_space", "grid", "setup_follows_epochs")
+_INHERITED = ("caveats", "search_space", "grid", "setup_follows_epochs", "needs_classes", "without_classes")
 _FORMS = {
     int: "a whole number",
     bool: "True or False",
-    str: "a model's name",
+    str: "a text",
+    type(None): 'a dict of options, such as {"instance_loss": False}',
     tuple: "a text or a list of texts",
     dict: 'a dict of lists, such as {"width": [64, 128]}',
 }
@@ -54,6 +57,8 @@ def _read(name: str, value: Any) -> Any:
     if kind is tuple:
         texts = [value] if isinstance(value, str) else value
         return tuple(texts) if isinstance(texts, list) and all(isinstance(text, str) for text in texts) else None
+    if kind is type(None):
+        return value if isinstance(value, dict) else None
     if kind is dict and isinstance(value, dict):
         return {str(key): tuple(each) if isinstance(each, list) else (each,) for key, each in value.items()}
     return value if type(value) is kind else None

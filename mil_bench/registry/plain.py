@@ -3,11 +3,11 @@
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mil_bench.layers.basic import as_logits
 from mil_bench.layers.batch import Batch
@@ -21,19 +21,23 @@ class PlainModel(MILModel):
     `Output` or dict that has "logits" and perhaps "losses" and "instance_scores".
     """
 
-    module_class: ClassVar[Callable[..., nn.Module]]
+    module_class: ClassVar[Any]
 
     def __init__(self, in_dim: int, num_classes: int, **options: Any) -> None:
         super().__init__()
         self.module = type(self).module_class(in_dim, num_classes, **options)
         self.num_classes, self.logit_count = num_classes, 0
-        self.label_names = {"label", "labels"} & set(list(inspect.signature(self.module.forward).parameters)[1:])
+        self.label_names = self.label_parameters()
         self.unused: set[str] = set()  # what the module returned in vain, for the checker
+
+    @classmethod
+    def label_parameters(cls) -> set[str]:
+        return {"label", "labels"} & set(list(inspect.signature(cls.module_class.forward).parameters)[2:])
 
     def forward(self, bags: Batch) -> Output:
         rows, scores, losses = [], [], defaultdict(list)
         for index, bag in enumerate(bags.dense.split(bags.sizes.tolist())):
-            label = None if bags.labels is None else bags.labels[index]
+            label = bags.labels[index] if self.label_names and bags.labels is not None else None
             given = {name: label if label is None or name == "label" else label[None] for name in self.label_names}
             output = self._read(self.module(bag.clone(), **given), len(bag))  # a copy, as it may write to its input
             rows.append(output.logits)

@@ -1,16 +1,20 @@
 """A report from records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mil_bench.report.collect import by_protocol
 from mil_bench.report.context import Context
 from mil_bench.report.exports import exports
+from mil_bench.report.external import external_comparison
 from mil_bench.report.output import publish
 from mil_bench.report.render.page import render
+from mil_bench.report.reproduce import reproducing_config
 from mil_bench.report.sections import (
     comparison,
     cost,
+    external,
     missing,
     significance,
     summary,
@@ -30,6 +34,7 @@ def build(
     metrics: str | Sequence[str] | None,
     versus: str | None,
     timings: Sequence[Record] | None,
+    config: Mapping[str, Any] | None = None,
 ) -> list[Path]:
     spec = versus_spec(versus, stored_models(records))
     pages = []
@@ -39,6 +44,7 @@ def build(
         sections = [
             summary.section(context, [sentence for each in tests[:1] for sentence in each.findings()]),
             comparison.section(context),
+            external.section(context, external_comparison(found)),
             significance.section(context, tests),
             tuning.section(context),
             training.section(context),
@@ -50,6 +56,7 @@ def build(
         if spec not in (None, context.versus.model.spec):
             sections[0].text.append(f"{spec} has no results under this protocol; {context.versus.label} stands in.")
         files = {**exports(context.everything), **render(protocol, [section for section in sections if section])}
+        files["config.toml"] = reproducing_config(context.everything, folder / slug(protocol), config)
         publish(folder / slug(protocol), files)
         pages.append(folder / slug(protocol) / "index.html")
     return pages

@@ -3,10 +3,15 @@
 from collections.abc import Iterable
 
 from mil_bench.metrics import METRICS
+from mil_bench.report.bootstrap import RESAMPLES
 from mil_bench.report.cells import Comparison
 from mil_bench.report.collect import assignments, grouped
 
 SPREAD = "Mean ± sample standard deviation over folds."
+BOOTSTRAP = (
+    f"On one test set, brackets give the 95% percentile interval from {RESAMPLES:,} bootstrap draws of its "
+    "patients, or of its bags if they have none."
+)
 _EPOCH = {
     "last": "the last epoch is reported",
     "val": "the epoch was chosen on a validation split",
@@ -26,11 +31,11 @@ def listed(names: Iterable[str], most: int = 30) -> str:
 def setting(comparison: Comparison, metric: str | None = None) -> str:
     """The protocol, the folds, the choice of epoch and every departure from the defaults."""
     cells = comparison.cells.values()
-    designs = sorted({(cell.folds, cell.repeats) for cell in cells})
+    designs = sorted({(int(cell.records[0].settings["folds"]), cell.repeats) for cell in cells})
     folds = " or ".join(count(folds, "fold") + f" × {repeats} repeats" * (repeats > 1) for folds, repeats in designs)
     selects = sorted({str(record.settings["select"]) for cell in cells for record in cell.records[:1]})
     epoch = " or, as labelled, ".join(_EPOCH[select] for select in selects)
-    sentences = [f"Protocol {comparison.protocol}, {folds}; {epoch}.", *departures(comparison)]
+    sentences = [f"Protocol {comparison.protocol}, {folds}; {epoch}.", *design(comparison), *departures(comparison)]
     if budgets := sorted({r.settings["trials"] for cell in cells for r in cell.records[:1] if "trials" in r.settings}):
         trials = " or ".join(count(budget, "trial") for budget in budgets)
         sentences.insert(1, f"Each model's setting was chosen inside each training fold, from {trials}.")
@@ -42,6 +47,29 @@ def setting(comparison: Comparison, metric: str | None = None) -> str:
         )
         sentences.append(f"AUC is computed from {source}.")
     return " ".join(sentences)
+
+
+def spread(comparison: Comparison) -> str:
+    kinds = {cell.has_one_test_set for cell in comparison.cells.values() if cell.whole}
+    return " ".join(text for kind, text in ((False, SPREAD), (True, BOOTSTRAP)) if kind in (kinds or {False}))
+
+
+def design(comparison: Comparison) -> list[str]:
+    """The source of the splits, the grouping, and any patient on both sides, for the datasets whose records say."""
+    said = []
+    for (_, column), cell in comparison.cells.items():
+        facts = cell.records[0].design
+        parts = [f"splits from {facts['splits']}"] if "splits" in facts else []
+        if "grouped_by" in facts and "shared_groups" not in facts:
+            parts += ["seeded folds"] * (not parts)
+            parts.append(f"grouped by {facts['grouped_by']}" if facts["grouped_by"] else "bags not grouped")
+        if shared := facts.get("shared_groups"):
+            parts.append(
+                f"with {count(shared, 'group')} ({facts.get('grouped_by')}) on both sides, which inflates scores"
+            )
+        said += [(", ".join(parts), column.label)] * bool(parts)
+    by_text = grouped(dict.fromkeys(said), lambda pair: pair[0])
+    return [f"{listed((label for _, label in found), 6)}: {text}." for text, found in by_text.items()]
 
 
 def departures(comparison: Comparison) -> list[str]:
@@ -69,4 +97,5 @@ def caveats(comparison: Comparison) -> list[str]:
 def marks(comparison: Comparison) -> str:
     models = [row.model for row in comparison.rows]
     graph = " † Graph method." * any(model.graph for model in models)
+    graph += " § Runs without its parts that need classes." * any(model.reduced for model in models)
     return graph + " ‡ Transductive: it sees the test bags, without labels." * any(m.transductive for m in models)

@@ -21,7 +21,7 @@ class Row:
 
     @property
     def marked(self) -> str:
-        return self.label + "†" * self.model.graph + "‡" * self.model.transductive
+        return self.label + "†" * self.model.graph + "‡" * self.model.transductive + "§" * self.model.reduced
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Cell:
     records: tuple[Record, ...]
     folds: int
     repeats: int
+    resampled: dict[str, np.ndarray] = field(default_factory=dict, init=False, compare=False)  # see bootstrap.py
 
     @cached_property
     def finished(self) -> list[Record]:
@@ -76,12 +77,27 @@ class Cell:
 
     def predicting(self, predictions: Iterable[list[list[float]]], **fields: Any) -> "Cell":
         """The same folds with other predictions, which no training stands behind."""
-        blank: dict[str, Any] = {"scores": {}, "history": {}, "seconds": {}, "notes": {}, "tuning": None, "epoch": 0}
+        blank: dict[str, Any] = {
+            "scores": {},
+            "history": {},
+            "seconds": {},
+            "notes": {},
+            "tuning": None,
+            "external": None,
+            "epoch": 0,
+        }
         blank |= {"parameters": 0, "environment": {}, **fields}
         pairs = zip(self.records, predictions, strict=True)
         return replace(self, records=tuple(replace(record, probabilities=rows, **blank) for record, rows in pairs))
 
+    @property
+    def has_one_test_set(self) -> bool:
+        """Then the spread over folds says nothing of the luck of the test bags, and a bootstrap takes its place."""
+        return self.whole and all(record.test == self.records[0].test for record in self.records)
+
     def first(self, repeats: int) -> "Cell":
+        if repeats == self.repeats:
+            return self
         return Cell(tuple(record for record in self.records if record.repeat < repeats), self.folds, repeats)
 
 

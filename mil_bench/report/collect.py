@@ -29,7 +29,13 @@ def assignments(values: dict[str, Any]) -> str:
 
 
 def by_protocol(records: Iterable[Record]) -> dict[str, list[Record]]:
-    return dict(sorted(grouped(records, lambda record: record.protocol).items()))
+    """The records that may be ranked together, by the name of their report: a protocol, with the task if it has two."""
+    parts = dict(sorted(grouped(records, lambda record: (record.protocol, record.dataset.task)).items()))
+    tasks = Counter(protocol for protocol, _ in parts)
+    return {
+        protocol + f"-{task}" * (tasks[protocol] > 1 and task != "classification"): found
+        for (protocol, task), found in parts.items()
+    }
 
 
 def collect(records: Sequence[Record]) -> Comparison:

@@ -13,6 +13,7 @@ class Entry:
     spread: float | None = None
     bold: bool = False
     remark: str = ""
+    interval: tuple[float, float] | None = None
 
 
 ABSENT = Entry("–")
@@ -22,6 +23,11 @@ def number(value: float | None, style: str = ".3f", bold: bool = False) -> Entry
     if value is None or value != value:
         return ABSENT
     return Entry(format(value, style), float(value), bold=bold)
+
+
+def with_interval(value: float, interval: tuple[float, float] | None, style: str = ".3f") -> Entry:
+    text = format(value, style) + (f" [{interval[0]:{style}}, {interval[1]:{style}}]" if interval else "")
+    return Entry(text, value, interval=interval)
 
 
 @dataclass(frozen=True)

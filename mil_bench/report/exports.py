@@ -1,27 +1,44 @@
 """The raw material beside a report: every fold's scores, and the splits."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from typing import Any
 
 import pandas as pd
 
-from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS
-from mil_bench.report.cells import Column, Comparison
+from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS, usual_metrics
+from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.collect import assignments, by_protocol, collect
 from mil_bench.report.render.tables import csv_text
 from mil_bench.store.folder import Folders, load_results
 from mil_bench.store.record import Record
 from mil_bench.text import slug
 
-Split = dict[tuple[int, int], list[str]]  # the test bags of each repeat and fold
+Split = dict[tuple[int, int], list[tuple[str, ...]]]  # for each repeat and fold: its test bags, or its bags and sides
 
 
 def epoch_ms(records: Iterable[Record]) -> float | None:
     """The median over all their epochs. None for a model that has no epochs."""
     times = [ms for record in records for ms in record.history.get("ms", []) if ms is not None]
     return statistics.median(times) if times else None
+
+
+def _split(cell: Cell) -> Split:
+    """Sides are written out unless each fold tests other bags and trains on all the rest."""
+    tested = Counter((record.repeat, bag) for record in cell.records for bag in record.test)
+    whole = all(r.train is None or len(r.train) + len(r.test) == r.dataset.bags for r in cell.records)
+    if (max(tested.values()) == 1 and whole) or any(record.train is None for record in cell.records):
+        return {(record.repeat, record.fold): [(bag,) for bag in sorted(record.test)] for record in cell.records}
+    return {
+        (r.repeat, r.fold): [
+            (bag, side)
+            for side, bags in (("train", r.train), ("val", r.validation), ("test", r.test))
+            for bag in sorted(bags or ())
+        ]
+        for r in cell.records
+    }
 
 
 def _tabled(everything: Comparison) -> tuple[list[dict[str, object]], dict[str, str]]:
@@ -33,11 +50,11 @@ def _tabled(everything: Comparison) -> tuple[list[dict[str, object]], dict[str, 
         # The rows with the protocol's own split come first, so that theirs is the file without a suffix.
         for row in sorted(everything.rows, key=lambda row: bool({"seed", "folds"} & set(row.overrides))):
             if cell := everything.cells.get((row, column)):
-                name = _file_for({(r.repeat, r.fold): sorted(r.test) for r in cell.records}, splits, column, files)
+                name = _file_for(_split(cell), splits, column, files)
                 about = (row.label, assignments(row.overrides), name)
                 lines += [_line(column, record, about) for record in cell.records]
         if ensemble := everything.ensembles.get(column):
-            name = _file_for({(r.repeat, r.fold): sorted(r.test) for r in ensemble.records}, splits, column, files)
+            name = _file_for(_split(ensemble), splits, column, files)
             lines += [_line(column, record, ("ensemble", "", name)) for record in ensemble.records]
         files.update({name: csv_text(_split_lines(split)) for name, split in splits.items()})
     return lines, files
@@ -76,9 +93,9 @@ def _file_for(split: Split, known: dict[str, Split], column: Column, others: Ite
 
 
 def _split_lines(split: Split) -> Iterator[tuple[object, ...]]:
-    yield "bag", "repeat", "fold"
+    yield ("bag", "repeat", "fold", "split")[: 2 + len(next(iter(split.values()))[0])]
     for (repeat, fold), bags in sorted(split.items()):
-        yield from ((bag, repeat, fold) for bag in bags)
+        yield from ((bag, repeat, fold, *side) for bag, *side in bags)
 
 
 def _line(column: Column, record: Record, about: tuple[str, ...]) -> dict[str, object]:
@@ -92,7 +109,7 @@ def _line(column: Column, record: Record, about: tuple[str, ...]) -> dict[str, o
     own = [metric for metric in METRICS.values() if metric.task == record.dataset.task]
     return {
         **dict(zip(PLACE_COLUMNS, (column.label, record.model.spec, record.repeat, record.fold), strict=True)),
-        **{metric.name: record.score(metric.name) for metric in own if metric.usual},
+        **{metric.name: record.score(metric.name) for metric in usual_metrics("classification")},
         **dict(zip(DETAIL_COLUMNS, details, strict=True)),
-        **{metric.name: record.score(metric.name) for metric in own if not metric.usual},
+        **{metric.name: record.score(metric.name) for metric in own},
     }

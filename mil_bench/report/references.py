@@ -11,7 +11,14 @@ from mil_bench.report.collect import by_protocol, collect
 from mil_bench.store.record import Record
 
 ONE_CLASS, NO_BETTER = "!", "?"
-MARKS = {ONE_CLASS: "predicts one class in most folds", NO_BETTER: "is no better than the majority row"}
+
+
+def _name(comparison: Comparison) -> str:
+    return "majority" if comparison.task == "classification" else "constant"
+
+
+def meanings(comparison: Comparison) -> dict[str, str]:
+    return {ONE_CLASS: "predicts one class in most folds", NO_BETTER: f"is no better than the {_name(comparison)} row"}
 
 
 def _constant(record: Record, cell: Cell) -> list[float]:
@@ -32,7 +39,7 @@ def reference_rows(comparison: Comparison) -> dict[str, dict[Column, Cell]]:
     """The rows that stand under the models, and are not ranked."""
     whole = {column: cell for (_, column), cell in reversed(comparison.cells.items()) if cell.whole}
     ensembles = {c: found.first(cell.repeats) for c, cell in whole.items() if (found := comparison.ensembles.get(c))}
-    rows = {"ensemble": ensembles, "majority": {column: majority(cell) for column, cell in whole.items()}}
+    rows = {"ensemble": ensembles, _name(comparison): {column: majority(cell) for column, cell in whole.items()}}
     return {label: cells for label, cells in rows.items() if cells}
 
 
@@ -49,16 +56,17 @@ def own_model_warnings(records: Sequence[Record]) -> list[str]:
     lines = []
     for found in by_protocol(record for record in records if not record.model.revision.isdecimal()).values():
         table, metric = collect(found), usual_metrics(found[0].dataset.task)[0].name
+        metric = "balanced_acc" if "class_weights" in found[0].settings else metric
         for row in table.rows:
             own = {column.label: marks(cell, metric) for (owner, column), cell in table.cells.items() if owner == row}
             faults = [
                 f"{meaning} on {', '.join(names)}"
-                for mark, meaning in MARKS.items()
+                for mark, meaning in meanings(table).items()
                 if (names := [label for label, given in own.items() if mark in given])
             ]
             if faults:
                 lines.append(
-                    f"{row.label} {', and '.join(faults)}. Look at its training loss before you trust the score; "
-                    "another rate, or --protocol tuned, may help."
+                    f"{row.label} {', and '.join(faults)} ({METRICS[metric].heading}). Look at its training loss "
+                    "before you trust the score; another rate, or --protocol tuned, may help."
                 )
     return lines

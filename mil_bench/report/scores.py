@@ -7,19 +7,24 @@ import numpy as np
 
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
+from mil_bench.report.bootstrap import bounds, resampled
 from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
 from mil_bench.report.collect import grouped
-from mil_bench.report.document import ABSENT, Entry, Table
-from mil_bench.report.references import MARKS, marks, reference_rows
+from mil_bench.report.document import ABSENT, Entry, Table, with_interval
+from mil_bench.report.references import marks, meanings, reference_rows
 
 _REFERENCES = {
     "ensemble": "ensemble averages the tuned models, with weights chosen on validation bags. It is not ranked.",
+    "constant": "constant gives every bag the same risk, or the training fold's mean target. It is not ranked.",
     "majority": "majority gives every bag the largest class of the training fold. It is not ranked.",
 }
 
 
-def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray]) -> Entry:
-    """Mean ± standard deviation of a whole cell. Any other is marked and gets no number."""
+def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray], metric: str | None = None) -> Entry:
+    """Mean ± standard deviation of a whole cell. Any other is marked and gets no number.
+
+    If the values are a `metric`'s on one test set, its bootstrap interval stands in place of the ±.
+    """
     if cell is None:
         return ABSENT
     if not cell.whole:
@@ -27,6 +32,8 @@ def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray]) -> Entry:
     found = values(cell)
     if not len(found):
         return Entry("n/a", remark="not defined in any fold")
+    if metric and cell.has_one_test_set:
+        return with_interval(mean(found), bounds(resampled(cell, metric)))
     spread = float(found.std(ddof=1)) if len(found) > 1 else None
     text = f"{mean(found):.3f}" + ("" if spread is None else f" ± {spread:.3f}")
     if len(found) < cell.expected:
@@ -50,12 +57,18 @@ def by_row(rows: list[Row], columns: list[list[Entry]]) -> list[list[Entry]]:
 
 
 def cell_table(
-    comparison: Comparison, name: str, title: str, caption: str, values: Callable[[Cell], np.ndarray], best: int = 1
+    comparison: Comparison,
+    name: str,
+    title: str,
+    caption: str,
+    values: Callable[[Cell], np.ndarray],
+    best: int = 1,
+    metric: str | None = None,
 ) -> Table:
     """`best` is 1 to put the highest of a column in bold, -1 the lowest, and 0 none."""
 
     def entries(column: Column) -> list[Entry]:
-        found = [entry(comparison.cells.get((row, column)), values) for row in comparison.rows]
+        found = [entry(comparison.cells.get((row, column)), values, metric) for row in comparison.rows]
         return with_best(found, lowest=best < 0) if best else found
 
     rows = by_row(comparison.rows, [entries(column) for column in comparison.columns])
@@ -73,27 +86,28 @@ def score_table(
     comparison: Comparison, metric: str, name: str = "comparison", title: str = "", best: str = "in bold"
 ) -> Table:
     title = f"{title}: " * bool(title) + METRICS[metric].heading
-    caption = f"{captions.setting(comparison, metric)} {captions.SPREAD} The best of a column is {best}, ties too."
+    caption = f"{captions.setting(comparison, metric)} {captions.spread(comparison)}"
+    caption += f" The best of a column is {best}, ties too."
     table = cell_table(
-        comparison, f"{name}-{metric}", title, caption, lambda cell: cell.scores(metric), METRICS[metric].sign
+        comparison, f"{name}-{metric}", title, caption, lambda cell: cell.scores(metric), METRICS[metric].sign, metric
     )
     rows, used = [], ""
     for row, (name_entry, *entries) in zip(comparison.rows, table.rows, strict=True):
         cells = [comparison.cells.get((row, column)) for column in comparison.columns]
         found = [marks(cell, metric) if cell else "" for cell in cells]
-        rows.append([name_entry, *map(_marked, entries, found)])
+        rows.append([name_entry, *(_marked(*pair, meanings(comparison)) for pair in zip(entries, found, strict=True))])
         used += "".join(found)
     references = reference_rows(comparison)
     for label, cells_by_column in references.items():
         entries = [entry(cells_by_column.get(c), lambda cell: cell.scores(metric)) for c in comparison.columns]
         rows.append([Entry(label), *entries])
     notes = [_REFERENCES[label] for label in references]
-    notes += [f"A score marked {mark} {meaning}." for mark, meaning in MARKS.items() if mark in used]
+    notes += [f"A score marked {mark} {meaning}." for mark, meaning in meanings(comparison).items() if mark in used]
     return replace(table, rows=rows, notes=[*table.notes, *notes, *captions.caveats(comparison)])
 
 
-def _marked(found: Entry, given: str) -> Entry:
-    remark = "; ".join(filter(None, [found.remark, *(MARKS[mark] for mark in given)]))
+def _marked(found: Entry, given: str, texts: dict[str, str]) -> Entry:
+    remark = "; ".join(filter(None, [found.remark, *(texts[mark] for mark in given)]))
     return replace(found, text=f"{found.text} {given}".rstrip(), remark=remark)
 
 

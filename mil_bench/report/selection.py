@@ -1,5 +1,6 @@
 """Picking stored records by the names and groups of the command line."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -9,6 +10,8 @@ from mil_bench.listings import DOMAINS
 from mil_bench.metrics import METRICS, metric_names, usual_metrics
 from mil_bench.store.record import ModelInfo, Record
 from mil_bench.text import plain_name, split_outside_brackets
+
+IMBALANCE = 0.65
 
 
 def select(
@@ -33,7 +36,19 @@ def stored_models(records: Sequence[Record]) -> list[ModelInfo]:
 def shown_metrics(asked: str | Sequence[str] | None, records: Sequence[Record]) -> list[str]:
     """Those of the records' task among the metrics asked for, or else its usual ones."""
     task = records[0].dataset.task
-    return [name for name in metric_names(asked) if METRICS[name].task == task] or [m.name for m in usual_metrics(task)]
+    usual = [*(["balanced_acc", "auc"] if is_imbalanced(records) else []), *(m.name for m in usual_metrics(task))]
+    return [name for name in metric_names(asked) if METRICS[name].task == task] or list(dict.fromkeys(usual))
+
+
+def is_imbalanced(records: Sequence[Record]) -> bool:
+    """Whether the largest class passes 65% in a dataset of the user's, or in every one. `paper` keeps accuracy."""
+    labels: dict[tuple[str, bool], dict[str, int]] = defaultdict(dict)
+    for record in (each for each in records if each.dataset.classes and each.protocol != "paper" and not each.error):
+        labels[record.dataset.name, record.dataset.domain == "own"].update(
+            zip(record.test, record.labels, strict=False)
+        )
+    found = {place: max(Counter(own.values()).values()) > IMBALANCE * len(own) for place, own in labels.items()}
+    return bool(found) and (all(found.values()) or any(lopsided and own for (_, own), lopsided in found.items()))
 
 
 def find_model(asked: str, stored: Sequence[ModelInfo], flag: str = "") -> list[ModelInfo]:

@@ -7,9 +7,10 @@ from tabulate import tabulate
 
 from mil_bench.report.collect import by_protocol, collect
 from mil_bench.report.document import Table
+from mil_bench.report.external import external_comparison
 from mil_bench.report.render.escape import one_line
 from mil_bench.report.scores import score_table
-from mil_bench.report.selection import shown_metrics, stored_models, versus_spec
+from mil_bench.report.selection import is_imbalanced, shown_metrics, stored_models, versus_spec
 from mil_bench.report.studies import divide
 from mil_bench.store.record import Record
 
@@ -24,8 +25,10 @@ def terminal_table(
     for found in by_protocol(records).values():
         everything = collect(found)
         studies = divide(everything, [row for row in everything.rows if row.model.spec == spec])
-        for name in shown_metrics(metric, found)[: None if metric else 1]:
+        external = external_comparison(found)
+        for name in shown_metrics(metric, found)[: None if metric else 1 + is_imbalanced(found)]:
             tables.append(score_table(studies.main, name, best="starred"))
+            tables += [score_table(external, name, "external", "External cohort", "starred")] if external else []
             apart = [study for study in studies.others if not set(study.table.rows) <= set(studies.main.rows)]
             tables += [score_table(study.table, name, study.name, study.title, "starred") for study in apart]
     return "\n\n".join(map(_plain, tables)) or "No results."

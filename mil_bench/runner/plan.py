@@ -2,52 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.options import ReadOptions
-from mil_bench.data.readers.splits import read_splits
-from mil_bench.data.splits import Split, given_folds, with_validation
+from mil_bench.data.scaling import large_features
+from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import subsample
-from mil_bench.errors import InputError
+from mil_bench.registry.plain import PlainModel
 from mil_bench.registry.shipping import ship
+from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits, splits_file
 from mil_bench.runner.job import Job, now
 from mil_bench.store.record import DatasetInfo, Record
 from mil_bench.tasks import TASKS
 from mil_bench.text import digest
 from mil_bench.training.fold import FoldSettings
-from mil_bench.training.protocols import PROTOCOLS
-from mil_bench.training.settings import FOLDS, RunSettings
-from mil_bench.training.specs import Spec, refuse_large_bags
-
-
-def make_splits(dataset: Dataset, settings: RunSettings, reading: ReadOptions) -> list[list[Split]]:
-    """[repeat][fold]. Repeat r shuffles with the seed plus r, so more repeats leave the earlier ones as they were."""
-    if settings.splits:
-        repeats = [given_folds(dataset, tests) for tests in read_splits(Path(settings.splits), dataset, reading)]
-    else:
-        cut, folds = PROTOCOLS[settings.protocol].folds, settings.folds or FOLDS
-        repeats = [cut(dataset, folds, settings.seed + repeat) for repeat in range(settings.repeats or 1)]
-    for repeat, splits in enumerate(repeats):
-        for fold, split in enumerate(splits):
-            if settings.select == "val" and len(split.train):
-                split = splits[fold] = with_validation(dataset, split, settings.seed + repeat)
-            if lack := TASKS[dataset.task].lack(dataset, split.train, split.test) if len(split.test) else "test bag":
-                raise InputError(f"{dataset.name}: fold {fold} of repeat {repeat} has no {lack}. Use other folds.")
-    return repeats
-
-
-def hash_splits(repeats: list[list[Split]], bags: int) -> str:
-    """Of each fold's test bags, and of its other bags where they do not follow from those and from the settings."""
-
-    def parts(split: Split) -> list[Any]:
-        given = split.given_validation or len(split.train) + len(split.validation) + len(split.test) < bags
-        return [split.test.tolist(), split.train.tolist(), split.validation.tolist()] if given else split.test.tolist()
-
-    return digest([list(map(parts, splits)) for splits in repeats], 8)
+from mil_bench.training.protocols import FAIR, PROTOCOLS, Recipe
+from mil_bench.training.settings import RunSettings
+from mil_bench.training.specs import Spec, for_task, refuse_large_bags
 
 
 def work_per_instance(spec: Spec) -> float:
@@ -60,23 +35,48 @@ def work_per_instance(spec: Spec) -> float:
     return (weights + 150_000) * (spec.recipe.epochs if spec.entry.model_class.gradient_steps else 10)
 
 
+def _recipe(spec: Spec, dataset: Dataset) -> Recipe:
+    """Without the settings that cannot touch this dataset, which would change nothing but the key."""
+    idle = {name for task in TASKS.values() if task.name != dataset.task for name in task.settings}
+    idle |= {"rescale"} if "rescale" not in spec.info.options and not dataset.sparse else set()
+    return replace(spec.recipe, **{name: getattr(FAIR.recipe, name) for name in idle})
+
+
+def _key_parts(spec: Spec, dataset: Dataset) -> list[str]:
+    """What else can change the numbers. Each is absent where it cannot, so that it leaves other keys as they are."""
+    model, cohorts = spec.entry.model_class, [each for each in (dataset, dataset.external) if each]
+    sees_layout = model.uses_coordinates or (spec.entry.code and not issubclass(model, PlainModel))
+    parts = [each.fingerprint for each in cohorts[1:]] + [each.layout_fingerprint for each in cohorts if sees_layout]
+    return [part for part in parts if part]
+
+
 def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, reading: ReadOptions) -> Iterator[Job]:
+    """A model that cannot run under a dataset's task gets no job there."""
     protocol = PROTOCOLS[settings.protocol]
     shipments, asked = {spec.entry.name: ship(spec.entry) for spec in specs}, now()
     costs = [work_per_instance(spec) for spec in specs]
     for whole in datasets:
-        repeats = make_splits(whole, settings, reading)
-        splits_hash = hash_splits(repeats if settings.splits else repeats[:1], len(whole))
+        file, repeats = splits_file(whole, settings), make_splits(whole, settings, reading)
+        splits_hash = hash_splits(repeats if file else repeats[:1], len(whole))
         dataset = subsample(whole, settings.max_instances, settings.seed)
-        features = whole.bags.fingerprint if whole.domain == "own" else ""
+        own = whole.domain == "own"
+        features = whole.bags.fingerprint if own else ""
         info = DatasetInfo(
             whole.name, whole.fingerprint, whole.domain, list(whole.classes), len(whole), whole.task, features
         )
-        for spec, cost in zip(specs, costs, strict=True):
-            refuse_large_bags(spec.entry.model_class, whole, settings.max_instances)
-            recipe = spec.recipe
-            if recipe.rescale and "rescale" not in spec.info.options and not whole.sparse:
-                recipe = replace(recipe, rescale=False)  # it would change nothing but the key
+        design, external = describe_design(whole, file, repeats), describe_external(whole)
+        partly_scaled = (
+            own
+            and protocol.standardise
+            and whole.sparse
+            and large_features(whole.bags, np.arange(len(whole)), 0.5).any()
+        )
+        for asked_spec, cost in zip(specs, costs, strict=True):
+            if (spec := for_task(asked_spec, whole)) is None:
+                continue
+            for cohort in filter(None, (whole, whole.external)):
+                refuse_large_bags(spec.entry.model_class, cohort, settings.max_instances)
+            recipe = _recipe(spec, whole)
             stored = {
                 "protocol": protocol.name,
                 "folds": len(repeats[0]),
@@ -85,39 +85,48 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
                 "patience": settings.patience,
                 "max_instances": settings.max_instances,
                 "splits": splits_hash,
-                "own_splits": bool(settings.splits),
+                "own_splits": bool(file),
+                **({"large_features_scaled": True} if partly_scaled else {}),
                 **recipe.stored(),
             }
-            usual = asdict(protocol.recipe_for(spec.entry.model_class, {}))
-            moved = {name: value for name, value in settings.recipe_overrides.items() if value != usual[name]}
+            usual, actual = asdict(protocol.recipe_for(spec.entry.model_class, {})), asdict(recipe)
+            moved = {name: actual[name] for name in settings.recipe_overrides if actual[name] != usual[name]}
             overrides = {
                 **{name: value for name, value in moved.items() if name not in spec.info.options},
                 **settings.other_overrides,
-                **({"splits": splits_hash} if settings.splits else {}),
+                **({"splits": splits_hash} if file else {}),
             }
-            key = digest([info.fingerprint, spec.info.name, spec.info.revision, spec.options, stored], 12)
+            parts = [info.fingerprint, spec.info.name, spec.info.revision, spec.options, stored]
+            key = digest([*parts, *_key_parts(spec, whole)], 12)
             cell = Record(key, info, spec.info, stored, overrides, 0, 0, len(repeats), [], [], 0, "", asked=asked)
+            cell = replace(
+                cell, design={**design, **({"source": whole.source} if whole.source else {})}, external=external
+            )
             for repeat, splits in enumerate(repeats):
                 for fold, split in enumerate(splits):
-                    test, validation = ([whole.ids[bag] for bag in part] for part in (split.test, split.validation))
+                    seed, watch = (settings.seed, repeat, fold), settings.select == "val"
                     yield Job(
-                        replace(
-                            cell,
-                            repeat=repeat,
-                            fold=fold,
-                            test=test,
-                            validation=validation,
-                            train_size=len(split.train),
-                            train=[whole.ids[bag] for bag in split.train] if settings.splits else None,
-                            constant=TASKS[whole.task].constant(whole, split.train),
-                        ),
+                        replace(cell, repeat=repeat, fold=fold, **_sides(whole, split, bool(file))),
                         shipments[spec.entry.name],
                         spec.options,
                         dataset,
                         split,
-                        FoldSettings(protocol, recipe, (settings.seed, repeat, fold), settings.patience),
+                        FoldSettings(protocol, recipe, seed, settings.patience, watch),
                         cost * int(dataset.bags.sizes.sum()),
+                        settings.keep_models,
                     )
+
+
+def _sides(dataset: Dataset, split: Split, given: bool) -> dict[str, Any]:
+    """A record's fields on its split."""
+    return {
+        "test": [dataset.ids[bag] for bag in split.test],
+        "validation": [dataset.ids[bag] for bag in split.validation],
+        "train": [dataset.ids[bag] for bag in split.train] if given else None,
+        "train_size": len(split.train),
+        "test_groups": [dataset.groups[bag] for bag in split.test] if dataset.groups else None,
+        "constant": TASKS[dataset.task].constant(dataset, split.train),
+    }
 
 
 def in_order(jobs: list[Job]) -> list[Job]:

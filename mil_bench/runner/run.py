@@ -3,14 +3,15 @@
 import logging
 import os
 import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mil_bench import registry
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.loading import Source, expand_datasets, load_dataset, reading_options
+from mil_bench.data.loading import Source, reading_options
 from mil_bench.errors import InputError
 from mil_bench.files import check_writable
 from mil_bench.metrics import metric_names
@@ -18,6 +19,8 @@ from mil_bench.report import write_report
 from mil_bench.report.references import own_model_warnings
 from mil_bench.report.selection import find_model, versus_spec
 from mil_bench.runner.cluster import connect, run_on_cluster
+from mil_bench.runner.cohorts import load_cohorts
+from mil_bench.runner.design import describe_external
 from mil_bench.runner.job import Job, Outcome
 from mil_bench.runner.local import default_workers, run_locally
 from mil_bench.runner.plan import plan
@@ -26,11 +29,12 @@ from mil_bench.runner.tuning import plan_tuning
 from mil_bench.runner.work import Work
 from mil_bench.store import folder as store
 from mil_bench.store.record import Record
+from mil_bench.tasks import TASKS
 from mil_bench.text import plain_name
 from mil_bench.training.devices import check_device_name, find_devices
 from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.settings import SEED, RunSettings
-from mil_bench.training.specs import Spec, parse_specs
+from mil_bench.training.specs import Spec, for_task, parse_specs
 from mil_bench.values import plain, whole_number
 
 log = logging.getLogger(__name__)
@@ -46,15 +50,27 @@ def _listed(value: Any) -> list[Any]:
     )
 
 
-def _load(sources: list[Source | Dataset], data_dir: Source | None, reading: dict[str, Any]) -> list[Dataset]:
-    names = expand_datasets(source for source in sources if not isinstance(source, Dataset))
-    loaded = [load_dataset(name, data_dir, **reading) for name in names]
-    loaded += [source for source in sources if isinstance(source, Dataset)]
-    datasets: dict[str, Dataset] = {}
-    for dataset in loaded:
-        if datasets.setdefault(dataset.name, dataset).fingerprint != dataset.fingerprint:
-            raise InputError(f"Two different datasets are both named {dataset.name!r}. Rename one of the files.")
-    return list(datasets.values())
+def _check_tasks(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, say: Callable[[str], None]) -> None:
+    tasks = {dataset.task: dataset for dataset in datasets}
+    for task in TASKS.values():
+        for name in (name for name in task.settings if getattr(settings, name) and task.name not in tasks):
+            raise InputError(
+                f"--{name.replace('_', '-')} is for {task.name}, and no dataset of this run has that task."
+            )
+    if settings.protocol == "paper" and (set(tasks) != {"classification"} or any(each.external for each in datasets)):
+        raise InputError(
+            "The paper protocol picks epochs by test accuracy. Use fair or tuned for this task, or --test."
+        )
+    for name, dataset in tasks.items():
+        unfit = {spec.entry.name: spec.entry.declared.needs_classes for spec in specs if not for_task(spec, dataset)}
+        lines = [f"{model} is left out of {name}: {reason}." for model, reason in unfit.items()]
+        if all(spec.entry.name in unfit for spec in specs):
+            raise InputError(" ".join([*lines, "That leaves no model."]))
+        for line in lines:
+            say(line)
+    for dataset in datasets:
+        if (external := describe_external(dataset)) and external.overlap:
+            log.warning("%s", external.overlap)
 
 
 def _specs_named(flag: str, names: list[str], specs: list[Spec]) -> set[str]:
@@ -68,7 +84,7 @@ def _specs_named(flag: str, names: list[str], specs: list[Spec]) -> set[str]:
 
 
 def run(
-    datasets: Source | Dataset | Iterable[Source | Dataset] = "digits",
+    datasets: Source | Dataset | Iterable[Source | Dataset] | Mapping[str, Any] = "digits",
     models: str | Iterable[str] = "all",
     *,
     protocol: str = "fair",
@@ -83,6 +99,13 @@ def run(
     max_instances: int | None = None,
     splits: Source | None = None,
     trials: int | None = None,
+    class_weights: str | None = None,
+    survival_loss: str | None = None,
+    allow_shared_groups: bool = False,
+    test: Source | Dataset | None = None,
+    test_features: Source | None = None,
+    test_slide_table: Source | None = None,
+    keep_models: bool = False,
     device: str = "auto",
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -100,12 +123,17 @@ def run(
     """Compare models on datasets, and return a record for each fold. A fold that failed has its `error` set.
 
     The keywords are the command line's flags, those for reading files included. `reports=None` writes no report.
+    `datasets` may be a dict from names to dicts, each with a `path` and its own reading flags, `splits` or `test`.
     Raises InputError, before any training, for whatever the user must put right.
     """
     settings = RunSettings(
         protocol, folds, repeats, seed, epochs, batch_size, lr, select, patience, max_instances, splits, trials
     )
-    options = reading_options(reading)
+    settings = replace(settings, class_weights=class_weights, survival_loss=survival_loss)
+    settings = replace(settings, allow_shared_groups=allow_shared_groups, keep_models=keep_models)
+    options = reading_options({name: reading[name] for name in ("bag_column", "encoding") if name in reading})
+    shared = {**plain(reading), "test": test, "test_features": test_features, "test_slide_table": test_slide_table}
+    shared = {name: value for name, value in shared.items() if value is not None and value is not False}
     results, reuse_folders = Path(results), [store.results_folder(folder) for folder in _listed(reuse)]
     if jobs is not None and (jobs := whole_number("jobs", jobs)) < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}.")
@@ -114,7 +142,7 @@ def run(
     for file in _listed(plugin):
         registry.load_plugin(Path(file))
     specs = parse_specs(_listed(models), PROTOCOLS[protocol], settings.recipe_overrides)
-    if not specs or not (sources := _listed(datasets)):
+    if not specs or not (sources := datasets if isinstance(datasets, Mapping) else _listed(datasets)):
         raise InputError("Name at least one dataset and one model.")
     shown, again = metric_names(metrics), _specs_named("--rerun", _listed(rerun), specs)
     versus = versus_spec(versus, [spec.info for spec in specs])
@@ -125,8 +153,9 @@ def run(
 
     with ExitStack() as stack:
         client = stack.enter_context(connect(scheduler)) if scheduler else None
-        loaded = _load(sources, data_dir, reading)
-        say("\n".join(dataset.describe() for dataset in loaded))
+        loaded, tables = load_cohorts(sources, shared, data_dir)
+        say("\n".join(each.describe() for dataset in loaded for each in (dataset, dataset.external) if each))
+        _check_tasks(loaded, specs, settings, say)
         if reports is not None:
             check_writable(Path(reports))
 
@@ -143,7 +172,12 @@ def run(
 
     for line in own_model_warnings(finished):
         log.warning("%s", line)
+    for folder in sorted({store.model_folder(results, r).parent for r in finished if keep_models and not r.error}):
+        say(f"Models, for `predict --model`: {folder}")
     if reports is not None:
-        for page in write_report(finished, Path(reports), metrics=shown or None, versus=versus):
+        given = {name: value for name, value in vars(settings).items() if value != getattr(RunSettings(), name)}
+        given |= {"models": _listed(models), "plugin": _listed(plugin), "metrics": shown, "versus": versus}
+        config = {**{name: value for name, value in given.items() if value or value == 0}, "datasets": tables}
+        for page in write_report(finished, Path(reports), metrics=shown or None, versus=versus, config=config):
             say(f"Report: {page}")
     return finished

@@ -28,6 +28,7 @@ class Stored:
         for store in [] if planned.model.spec in self.rerun else [self.own, *self.others]:
             if found := store.find(planned):
                 record = replace(found, model=planned.model, overrides=planned.overrides, repeats=planned.repeats)
+                record = replace(record, design=planned.design, test_groups=planned.test_groups)
                 if store is not self.own or (planned.protocol != TRIAL and self._outdated(found, planned)):
                     record = replace(record, asked=planned.asked)
                     save(self.own.folder, record)

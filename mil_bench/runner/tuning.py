@@ -16,12 +16,12 @@ from mil_bench.errors import InputError
 from mil_bench.metrics import merit
 from mil_bench.runner.job import Job, now
 from mil_bench.runner.plan import plan
-from mil_bench.store.record import TRIAL, Record, Tuning
+from mil_bench.store.record import TRIAL, ModelInfo, Record, Tuning
 from mil_bench.tasks import TASKS
 from mil_bench.text import digest
 from mil_bench.training.search import nearby
 from mil_bench.training.settings import TRIALS, RunSettings
-from mil_bench.training.specs import Spec
+from mil_bench.training.specs import Spec, for_task
 
 INNER_FOLDS = 3  # where the outer folds cannot serve
 Finished = Callable[[Job], Record | None]
@@ -76,9 +76,13 @@ def _inner_job(refit: Job, inner: InnerFold) -> Job:
         train=None,
         train_size=len(split.train),
         constant=None,
+        test_groups=None,
+        external=None,
+        design={},
     )
     cost = refit.cost * len(split.train) / len(refit.split.train)
-    return replace(refit, record=record, split=split, settings=replace(refit.settings, seed=seed), cost=cost)
+    settings = replace(refit.settings, seed=seed)
+    return replace(refit, record=record, split=split, settings=settings, cost=cost, keep_model=False)
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class TunedFold:
     def choose(self, finished: Finished) -> Tuning:
         """A trial that failed loses, and the earlier one wins a tie."""
         dataset, held = self.refits[0].dataset, np.concatenate([inner.held for inner in self.inner])
-        labels, metrics = dataset.labels[held], TASKS[dataset.task].tuning_metrics
+        labels, metrics = dataset.labels[held], TASKS[dataset.task].tuning_metrics(**self.record.settings)
         errors: list[str | None] = []
         pooled: list[list[list[float]] | None] = []
         for trial in range(len(self.refits)):
@@ -115,13 +119,15 @@ class TunedFold:
         chosen = int(np.argmax([-np.inf if value is None else value for value in merits]))
         default = fair.probabilities if (fair := finished(self.refits[0])) and not fair.error else None
         bags = [dataset.ids[bag] for bag in held]
-        return Tuning(self.changes, merits, errors, pooled, bags, labels.tolist(), list(metrics), chosen, default)
+        return Tuning(self.changes, merits, errors, pooled, bags, labels.tolist(), metrics, chosen, default)
 
     def complete(self, tuning: Tuning, finished: Finished) -> Record:
         refit = finished(self.refits[tuning.chosen])
         if all(tuning.errors) or refit is None:
             return replace(self.record, finished=now(), error=tuning.errors[0] or "its refit was not run")
-        planned = {name: getattr(self.record, name) for name in ("key", "model", "settings", "overrides", "asked")}
+        planned = {
+            name: getattr(self.record, name) for name in ("key", "model", "settings", "overrides", "design", "asked")
+        }
         return replace(refit, **planned, finished=now(), tuning=tuning)
 
 
@@ -136,14 +142,15 @@ def plan_tuning(
 ) -> Iterator[TunedFold]:
     fair, budget = replace(settings, protocol="fair", trials=None), settings.trials or TRIALS
     for dataset in datasets:
-        trials = [list(islice(nearby(spec, dataset.sparse, settings.recipe_overrides), budget)) for spec in specs]
+        usable = [spec for spec in specs if for_task(spec, dataset)]
+        trials = [list(islice(nearby(spec, dataset.sparse, settings.recipe_overrides), budget)) for spec in usable]
         jobs = list(plan([dataset], [trial for own in trials for trial in own], fair, reading))
-        count = len(jobs) // sum(map(len, trials))  # the folds of one setting, which follow each other
+        count = len(jobs) // max(1, sum(map(len, trials)))  # the folds of one setting, which follow each other
         inner = []
         for job in jobs[:count]:
             splits = [other.split for other in jobs[:count] if other.record.repeat == job.record.repeat]
             inner.append(_inner_folds(dataset, splits, job.record.fold, settings.seed + job.record.repeat))
-        for spec, own in zip(specs, trials, strict=True):
+        for spec, own in zip(usable, trials, strict=True):
             usual = spec.info.setting
             changes = [{k: v for k, v in trial.info.setting.items() if v != usual.get(k)} for trial in own]
             cells, jobs = jobs[: count * len(own)], jobs[count * len(own) :]
@@ -156,11 +163,17 @@ def plan_tuning(
                     settings={**first.record.settings, "protocol": settings.protocol, "trials": budget},
                     overrides={**first.record.overrides, **settings.other_overrides},
                 )
-                refits = [first, *(_hidden(job, spec, change) for job, change in zip(others, changes[1:], strict=True))]
+                refits = [
+                    first,
+                    *(
+                        _hidden(job, first.record.model, change)
+                        for job, change in zip(others, changes[1:], strict=True)
+                    ),
+                ]
                 yield TunedFold(record, changes, refits, inner[place])
 
 
-def _hidden(job: Job, spec: Spec, change: dict[str, object]) -> Job:
+def _hidden(job: Job, model: ModelInfo, change: dict[str, object]) -> Job:
     """Under the model that it tunes, so that --rerun finds it, and out of `fair`, where it would be a partial row."""
     settings = {**job.record.settings, "protocol": TRIAL}
-    return replace(job, record=replace(job.record, model=spec.info, settings=settings, overrides=change))
+    return replace(job, record=replace(job.record, model=model, settings=settings, overrides=change))

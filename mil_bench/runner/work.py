@@ -1,11 +1,13 @@
 """Getting jobs done: take what is stored, train the rest, and store it."""
 
+import shutil
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 
 from mil_bench.files import check_writable
+from mil_bench.prediction.saving import DESCRIPTION, read_model, write_model
 from mil_bench.runner.job import Job, Outcome
 from mil_bench.runner.plan import in_order
 from mil_bench.runner.progress import RunProgress
@@ -29,6 +31,19 @@ class Work:
     def _path(self, record: Record) -> Path:
         return store.record_path(self.results, record)
 
+    def _take(self, planned: Record, with_model: bool) -> Record | None:
+        lacks_model = with_model and not (store.model_folder(self.results, planned) / DESCRIPTION).is_file()
+        return None if lacks_model else self.stored.take(planned)
+
+    def _save(self, record: Record, model: tuple[bytes, bytes] | None) -> None:
+        """A model from before would not be the one behind this record, so it goes."""
+        folder = store.model_folder(self.results, record)
+        if model:
+            write_model(model, folder)
+        elif folder.is_dir():
+            shutil.rmtree(folder)
+        store.save(self.results, record)
+
     def finished(self, job: Job) -> Record | None:
         return self._records.get(self._path(job.record))
 
@@ -51,7 +66,7 @@ class Work:
         planned: dict[Path, Job] = {}
         for job in jobs:
             planned.setdefault(self._path(job.record), job)
-        self._records |= {path: self.stored.take(job.record) for path, job in planned.items()}
+        self._records |= {path: self._take(job.record, job.keep_model) for path, job in planned.items()}
         pending = in_order([job for path, job in planned.items() if not self._records[path]])
         self._announce([job.record for job in planned.values()], [job.record for job in pending], unit)
         if pending:
@@ -63,7 +78,7 @@ class Work:
                 closing(self.train(pending)) as outcomes,
             ):
                 for outcome in outcomes:
-                    store.save(self.results, outcome.record)
+                    self._save(outcome.record, outcome.model)
                     self._records[self._path(outcome.record)] = outcome.record
                     progress.advance(outcome)
         return [record for path in planned if (record := self._records[path])]
@@ -72,7 +87,7 @@ class Work:
         planned: dict[Path, TunedFold] = {}
         for fold in folds:
             planned.setdefault(self._path(fold.record), fold)
-        records = {path: self.stored.take(fold.record) for path, fold in planned.items()}
+        records = {path: self._take(fold.record, fold.refits[0].keep_model) for path, fold in planned.items()}
         pending = {path: fold for path, fold in planned.items() if not is_settled(records[path])}
         self._announce([fold.record for fold in planned.values()], [f.record for f in pending.values()], "tuned folds")
         if pending:
@@ -84,5 +99,7 @@ class Work:
                 self.do(refits, "refits of the winners", clear=False)
             for path, fold in pending.items():
                 records[path] = record = fold.complete(choices[path], self.finished)
-                store.save(self.results, record)
+                refit = fold.refits[choices[path].chosen]
+                kept = store.model_folder(self.results, refit.record)
+                self._save(record, read_model(kept) if refit.keep_model and not record.error else None)
         return [record for record in records.values() if record]

@@ -43,6 +43,12 @@ def record_path(folder: Path, record: Record) -> Path:
     return folder / record.protocol / slug(record.dataset.name) / name
 
 
+def model_folder(folder: Path, record: Record) -> Path:
+    """Where --keep-models puts the fold's model. Its parent holds those of the whole cell."""
+    cell = folder / "models" / record.protocol / slug(record.dataset.name) / f"{slug(record.model.name)}-{record.key}"
+    return cell / f"repeat{record.repeat}-fold{record.fold}"
+
+
 def _pack_of(path: Path) -> Path:
     return path.parent.with_name(path.parent.name + PACK)
 

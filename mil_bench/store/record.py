@@ -48,6 +48,7 @@ class ModelInfo:
     search_space: dict[str, list[Any]] = field(default_factory=dict)
     setup_follows_epochs: bool = False
     training: dict[str, Any] = field(default_factory=dict)  # the training settings that `options` could have set
+    reduced: bool = False  # it ran without its parts that need classes
 
     @property
     def all_options(self) -> dict[str, Any]:
@@ -81,6 +82,19 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class External:
+    """A second cohort, as this fold's model scored it."""
+
+    name: str
+    fingerprint: str
+    bags: list[str]
+    groups: list[str] | None
+    labels: list[Any]
+    overlap: str  # a sentence on what it shares with the first cohort, if anything
+    probabilities: list[list[float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Record:
     """One fold of one model on one dataset. The folds of a table cell share `key`."""
 
@@ -99,8 +113,8 @@ class Record:
     train_size: int
     finished: str  # UTC, ISO 8601
     error: str | None = None  # why the fold failed; the fields below are then empty
-    labels: list[int] = field(default_factory=list)  # of the test bags, as positions in `dataset.classes`
-    probabilities: list[list[float]] = field(default_factory=list)  # test bags x classes, at `epoch`
+    labels: list[Any] = field(default_factory=list)  # of the test bags, as in `Dataset.labels`
+    probabilities: list[list[float]] = field(default_factory=list)  # test bags x classes, or x 1, at `epoch`
     epoch: int = 0  # the one reported, from 1
     # acc, f1, auc and instance_auc at `epoch`; None where a score is undefined
     scores: dict[str, float | None] = field(default_factory=dict)
@@ -114,6 +128,11 @@ class Record:
     train: list[str] | None = None  # where the user gave the splits; otherwise they are all the other bags
     constant: list[float] | None = None  # the best prediction that ignores the bag, from the training labels
     tuning: Tuning | None = None
+    test_groups: list[str] | None = None  # of the test bags, where bags have groups
+    external: External | None = None
+    # For captions, where they apply: grouped_by, splits (the file's name) and shared_groups (how many are on two sides
+    # of some fold). `source` has the dataset's part of a config, with bare names for files outside the working folder.
+    design: dict[str, Any] = field(default_factory=dict)
     asked: str = field(default="", compare=False)  # when a run last chose this version of its cell over another
 
     @property
@@ -163,4 +182,5 @@ class Record:
             raise ValueError("its content does not match its checksum")
         body = migrate(body, version)
         body["tuning"] = body.get("tuning") and Tuning(**body["tuning"])
+        body["external"] = body.get("external") and External(**body["external"])
         return cls(**{**body, "dataset": DatasetInfo(**body["dataset"]), "model": ModelInfo(**body["model"])})

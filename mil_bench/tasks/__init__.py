@@ -2,5 +2,7 @@
 
 from mil_bench.tasks.base import Task
 from mil_bench.tasks.classification import Classification
+from mil_bench.tasks.regression import Regression
+from mil_bench.tasks.survival import Survival
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification,)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, Regression, Survival)}

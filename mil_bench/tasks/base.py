@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from mil_bench.data.dataset import Dataset
+from mil_bench.errors import InputError
 
 if TYPE_CHECKING:  # reading and splitting data needs no torch
     from torch import Tensor
+
+    from mil_bench.layers.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -17,23 +20,30 @@ class Task(ABC):
     """An instance is fitted to one training fold. Its fields are plain values, as a saved model keeps them."""
 
     name: ClassVar[str]
-    tuning_metrics: ClassVar[tuple[str, ...]]
+    settings: ClassVar[tuple[str, ...]] = ()  # the fields of a recipe that `fit` takes
+    columns: ClassVar[tuple[str, ...]] = ()  # in a table of predictions: the prediction's, then the label's
     width: int  # the number of a model's outputs
 
     @classmethod
     @abstractmethod
-    def fit(cls, dataset: Dataset, train: np.ndarray) -> Self:
+    def fit(cls, dataset: Dataset, train: np.ndarray, **settings: Any) -> Self:
         """From the labels of the bags `train` alone."""
 
     @staticmethod
     @abstractmethod
-    def strata(dataset: Dataset) -> np.ndarray:
-        """For each bag, a whole number whose shares the folds should keep."""
+    def tuning_metrics(**settings: Any) -> list[str]:
+        """Tuning maximises their mean."""
 
     @staticmethod
     @abstractmethod
+    def strata(dataset: Dataset) -> np.ndarray:
+        """For each bag, a whole number whose shares the folds should keep. It follows from that bag's label alone."""
+
+    @staticmethod
     def refuse_folds(dataset: Dataset, folds: int) -> None:
         """Raise InputError if the bags cannot be cut in so many folds."""
+        if (count := dataset.group_numbers.max() + 1) < folds:
+            raise InputError(f"{dataset.name} has {count} bags or groups, which is too few for {folds} folds.")
 
     @staticmethod
     @abstractmethod
@@ -47,11 +57,11 @@ class Task(ABC):
 
     @abstractmethod
     def encode(self, labels: np.ndarray) -> np.ndarray:
-        """Labels as `loss` takes them."""
+        """Labels as the objective takes them."""
 
     @abstractmethod
-    def loss(self, outputs: "Tensor", encoded: "Tensor") -> "Tensor":
-        """The mean over the bags, for outputs [B, width]."""
+    def objective(self) -> "Objective":
+        """The loss of outputs [B, width]. A method with one logit gives two columns, of which the first is 0."""
 
     @abstractmethod
     def predict(self, outputs: "Tensor") -> np.ndarray:

@@ -1,7 +1,7 @@
 """One of two or more classes a bag: a logit for each class, and cross-entropy."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,15 +12,24 @@ from mil_bench.tasks.base import Task
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from mil_bench.layers.objective import Objective
+
 
 @dataclass(frozen=True)
 class Classification(Task):
     name = "classification"
-    tuning_metrics = ("acc", "auc")
+    settings = ("class_weights",)
+    weights: list[float] | None = None
 
     @classmethod
-    def fit(cls, dataset: Dataset, train: np.ndarray) -> Self:
-        return cls(len(dataset.classes))
+    def fit(cls, dataset: Dataset, train: np.ndarray, class_weights: str = "", **_: Any) -> Self:
+        """Balanced weights give each class the same total, and the training bags a mean weight of 1."""
+        counts = np.bincount(dataset.labels[train], minlength=len(dataset.classes)).clip(1)
+        return cls(len(counts), (len(train) / (len(counts) * counts)).tolist() if class_weights else None)
+
+    @staticmethod
+    def tuning_metrics(class_weights: str = "", **_: Any) -> list[str]:
+        return ["balanced_acc" if class_weights else "acc", "auc"]
 
     @staticmethod
     def strata(dataset: Dataset) -> np.ndarray:
@@ -52,10 +61,13 @@ class Classification(Task):
     def encode(self, labels: np.ndarray) -> np.ndarray:
         return labels.astype(np.int64)
 
-    def loss(self, outputs: "Tensor", encoded: "Tensor") -> "Tensor":
-        from torch.nn.functional import cross_entropy
+    def objective(self) -> "Objective":
+        from mil_bench.layers.objective import CROSS_ENTROPY, Objective
 
-        return cross_entropy(outputs, encoded)
+        def weighted(outputs: "Tensor", labels: "Tensor") -> "Tensor":
+            return CROSS_ENTROPY.each(outputs, labels) * outputs.new_tensor(self.weights)[labels]
+
+        return Objective(weighted, class_weights=tuple(self.weights)) if self.weights else CROSS_ENTROPY
 
     def predict(self, outputs: "Tensor") -> np.ndarray:
         return outputs.cpu().double().softmax(1).numpy()

@@ -16,7 +16,7 @@ from mil_bench.layers.bagset import BagSet
 from mil_bench.metrics import instance_auc, usual_metrics
 from mil_bench.model import MILModel
 from mil_bench.tasks import TASKS, Task
-from mil_bench.training.placement import place
+from mil_bench.training.placement import place_dataset
 from mil_bench.training.protocols import Protocol, Recipe
 from mil_bench.training.trainer import Trace, prepare, seeded, train_epochs
 
@@ -27,19 +27,24 @@ class FoldSettings:
     recipe: Recipe
     seed: tuple[int, ...]  # the run's seed, the repeat and the fold
     patience: int | None = None
+    watch_validation: bool = True  # if not, a split's validation bags stay unused
 
 
 def _rounded(values: Any, digits: int) -> list[float | None]:
     return [None if np.isnan(value) else round(float(value), digits) for value in values]
 
 
-def _significant(probabilities: np.ndarray) -> np.ndarray:
+def significant(predictions: np.ndarray) -> np.ndarray:
     """Seven digits, which is float32's. Scores are computed from these, so they follow from what is stored.
 
-    The digits of a probability near 1 are those of its gap to 1, so that confident predictions still rank.
+    The digits of a probability near 1 are those of its gap to 1, so that confident predictions still rank. A larger
+    number keeps twelve, as a target may have an offset.
     """
-    shorten = np.vectorize(lambda p: float(f"{p:.7g}") if p < 0.5 else float(1 - Decimal(f"{1 - p:.7g}")))
-    return shorten(probabilities)
+
+    def shorten(p: float) -> float:
+        return float(1 - Decimal(f"{1 - p:.7g}")) if 0.5 <= p <= 1 else float(f"{p:.{12 if abs(p) > 1 else 7}g}")
+
+    return np.vectorize(shorten)(predictions)
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Trained:
     train: BagSet
     trace: Trace
     notes: dict[str, Any]
+    began: float
     setup_seconds: float
 
 
@@ -66,16 +72,17 @@ def train_fold(
     scaling = fit_scaling(
         dataset.bags, split.train, standardise=settings.protocol.standardise, rescale=settings.recipe.rescale
     )
-    task = TASKS[dataset.task].fit(dataset, split.train)
+    task = TASKS[dataset.task].fit(dataset, split.train, **settings.recipe.stored())
+    watched = split.validation if settings.watch_validation else split.validation[:0]
     with seeded(*settings.seed) as random:
         model = build(dataset.bags.width, task.width)
-        bags = place(dataset.bags, scaling, device, model.max_instances)
+        bags = replace(place_dataset(dataset, scaling, device, model.max_instances), objective=task.objective())
         train, validation = (
-            replace(bags.subset(part), labels=task.encode(dataset.labels[part]), objective=task.loss)
-            for part in (split.train, split.validation)
+            replace(bags.subset(part), labels=task.encode(dataset.labels[part])) for part in (split.train, watched)
         )
-        held_out = bags.subset(np.concatenate([split.test, split.validation]))
-        notes = prepare(model, train, settings.recipe, random, dataset.group_numbers[split.train], held_out or None)
+        held_out = bags.subset(np.concatenate([split.test, watched]))
+        groups, strata = dataset.group_numbers[split.train], task.strata(dataset)[split.train]
+        notes = prepare(model, train, settings.recipe, random, groups, held_out or None, strata)
         setup = time.perf_counter() - began
         trace = train_epochs(
             model,
@@ -88,21 +95,23 @@ def train_fold(
             keep_instance_scores=dataset.instance_labels is not None,
             after_epoch=after_epoch,
         )
-    return Trained(model, scaling, task, train, trace, notes, setup)
+    return Trained(model, scaling, task, train, trace, notes, began, setup)
 
 
 def run_fold(
     build: Callable[[int, int], MILModel], dataset: Dataset, split: Split, settings: FoldSettings, device: torch.device
 ) -> dict[str, Any]:
     """The fields of a finished `Record`."""
-    began = time.perf_counter()
-    trained = train_fold(build, dataset, split, settings, device)
-    scored, trace = _score(trained, dataset, split, settings.protocol), trained.trace
+    return record_fields(train_fold(build, dataset, split, settings, device), dataset, split, settings.protocol)
+
+
+def record_fields(trained: Trained, dataset: Dataset, split: Split, protocol: Protocol) -> dict[str, Any]:
+    scored, trace = _score(trained, dataset, split, protocol), trained.trace
     seconds = {
         "setup": trained.setup_seconds,
         "train": sum(trace.train_ms) / 1000,
         "evaluate": sum(trace.evaluate_ms) / 1000,
-        "total": time.perf_counter() - began,
+        "total": time.perf_counter() - trained.began,
     }
     return {
         **scored,
@@ -114,7 +123,7 @@ def run_fold(
 
 def _score(trained: Trained, dataset: Dataset, split: Split, protocol: Protocol) -> dict[str, Any]:
     labels, trace = dataset.labels[split.test], trained.trace
-    predictions = _significant(np.stack([trained.task.predict(outputs) for outputs in trace.outputs]))
+    predictions = significant(np.stack([trained.task.predict(outputs) for outputs in trace.outputs]))
     metrics = {
         metric.name: [metric(labels, each, protocol.name) for each in predictions]
         for metric in usual_metrics(dataset.task)

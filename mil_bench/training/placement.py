@@ -1,13 +1,14 @@
 """Scaled bags on the device: sparse, dense, or left on disk when they are too large to keep."""
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from mil_bench.data.dataset import Bags, MemoryBags
+from mil_bench.data.dataset import Bags, Dataset, MemoryBags
 from mil_bench.data.scaling import Scaling
 from mil_bench.layers.bagset import BATCH_INSTANCES, BagSet
 from mil_bench.layers.batch import Bag, CacheBudget, SparseRows
@@ -21,8 +22,10 @@ def _dense(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> Te
 
 def _sparse(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> SparseRows:
     rows = bags.compressed(index) if isinstance(bags, MemoryBags) else sparse.csr_array(bags[index])
+    if scaling.mean is not None:
+        rows = sparse.csr_array(replace(scaling, divisor=1.0).apply(bags[index]))
     columns = torch.tensor(rows.indices, dtype=torch.int64, device=device)
-    values = torch.tensor(scaling.apply(rows.data), device=device)
+    values = torch.tensor(rows.data / np.float32(scaling.divisor), device=device)
     return SparseRows(columns, values, np.diff(rows.indptr).astype(np.int64))
 
 
@@ -40,3 +43,13 @@ def place(bags: Bags, scaling: Scaling, device: torch.device, largest_bag: int |
 
     limit = min(BATCH_INSTANCES, largest_bag or BATCH_INSTANCES)
     return BagSet([placed(index) for index in range(len(bags))], bags.width, device, torch.float32, None, limit)
+
+
+def place_dataset(dataset: Dataset, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
+    """`place`, with the coordinates and the slides. Coordinates are read only if a model asks for them."""
+    placed = place(dataset.bags, scaling, device, largest_bag)
+    for index, bag in enumerate(placed.bags):
+        bag.slide_sizes = list(dataset.slides[index].values()) if dataset.slides else ()
+        if dataset.coordinates:
+            bag.coordinates = cache(partial(dataset.coordinates.__getitem__, index))
+    return placed

@@ -31,6 +31,8 @@ class Recipe:
     shuffle: bool
     warmup: float = 0.0  # the share of the run over which the rate rises from 0
     rescale: bool = False  # divide sparse features by the root-mean-square norm of the training instances
+    class_weights: str = ""  # or balanced
+    survival_loss: str = "hazards"  # or cox
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or self.batch_size < 1:
@@ -39,6 +41,12 @@ class Recipe:
             raise InputError("The learning rate must be above 0, and the weight decay at least 0.")
         if not 0 <= self.warmup <= 1:
             raise InputError("warmup is a share of the run, from 0 to 1.")
+        if self.class_weights not in ("", "balanced"):
+            raise unknown("--class-weights", str(self.class_weights), ["balanced"])
+        if self.survival_loss not in ("hazards", "cox"):
+            raise unknown("--survival-loss", str(self.survival_loss), ["hazards", "cox"])
+        if self.survival_loss == "cox" and self.batch_size < 2:
+            raise InputError("Cox's loss compares the bags of a step, so it needs a batch size of 2 or more.")
         if self.optimizer not in ("adamw", "adam"):
             raise unknown("optimizer", self.optimizer, ["adamw", "adam"])
         if self.schedule not in SCHEDULES:

@@ -28,6 +28,10 @@ class RunSettings:
     max_instances: int | None = None
     splits: str | PathLike[str] | None = None
     trials: int | None = None
+    class_weights: str | None = None
+    survival_loss: str | None = None
+    allow_shared_groups: bool = False
+    keep_models: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.seed, np.random.RandomState | np.random.Generator):
@@ -51,6 +55,8 @@ class RunSettings:
             raise InputError(f"--trials needs --protocol tuned, and a number from 1 to {_MOST_TRIALS}.")
         if self.select == "val" and self.protocol == "tuned":
             raise InputError("The tuned protocol compares settings at their last epoch, so it takes no --select val.")
+        if self.keep_models and self.protocol == "paper":
+            raise InputError("The paper protocol picks epochs on the test fold, so it takes no --keep-models.")
         if self.patience and self.select != "val":
             raise InputError("--patience watches the validation loss, so it needs --select val.")
         if self.splits and (self.folds or self.repeats):
@@ -58,7 +64,8 @@ class RunSettings:
 
     @property
     def recipe_overrides(self) -> dict[str, Any]:
-        given = {"epochs": self.epochs, "batch_size": self.batch_size, "lr": self.lr}
+        given: dict[str, Any] = {"epochs": self.epochs, "batch_size": self.batch_size, "lr": self.lr}
+        given |= {"class_weights": self.class_weights, "survival_loss": self.survival_loss}
         return {name: value for name, value in given.items() if value is not None}
 
     @property

@@ -6,7 +6,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -15,6 +15,7 @@ from mil_bench.data.dataset import Dataset
 from mil_bench.errors import InputError, unknown
 from mil_bench.model import MILModel
 from mil_bench.registry.grids import refusal
+from mil_bench.registry.plain import PlainModel
 from mil_bench.store.record import ModelInfo
 from mil_bench.text import plain_name, spec_text, split_outside_brackets
 from mil_bench.training.protocols import Protocol, Recipe
@@ -48,6 +49,19 @@ def refuse_large_bags(model: type[MILModel], dataset: Dataset, most: int | None)
             f"{dataset.ids[largest]!r} of {dataset.name} has {size:,}. Add --max-instances {limit} to use a seeded "
             "subsample, or leave this model out."
         )
+
+
+def for_task(spec: Spec, dataset: Dataset) -> Spec | None:
+    """The model as it runs under the dataset's task, or None if it cannot."""
+    declared, model = spec.entry.declared, spec.entry.model_class
+    if dataset.task == "classification":
+        return spec
+    if declared.needs_classes:
+        return None
+    if declared.without_classes is None and not (issubclass(model, PlainModel) and model.label_parameters()):
+        return spec
+    options = {**spec.options, **(declared.without_classes or {})}
+    return replace(spec, options=options, info=replace(spec.info, reduced=True))
 
 
 def _value(name: str, text: str, default: Any) -> Any:

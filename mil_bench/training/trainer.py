@@ -1,5 +1,6 @@
 """The one trainer. It is never handed a test label: it returns each epoch's predictions, and scoring comes after."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -91,6 +92,7 @@ def prepare(
     random: np.random.Generator,
     groups: np.ndarray | None = None,
     held_out: BagSet | None = None,
+    strata: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Put the model on the device and run its `fit`. Returns its notes."""
     numbers = np.arange(len(train)) if groups is None else groups
@@ -99,7 +101,7 @@ def prepare(
         held_out if model.transductive else None,
         recipe.epochs,
         random,
-        lambda parts: inner_folds(train.classes, numbers, parts, random),
+        lambda parts: inner_folds(train.classes if strata is None else strata, numbers, parts, random),
         lambda other, bags: Stepper(other, bags, replace(recipe, schedule="constant"), random),
     )
     notes = model.to(train.device, train.dtype).fit(fold)
@@ -131,7 +133,11 @@ def train_epochs(
     keep_instance_scores: bool = False,
     after_epoch: Callable[[], object] | None = None,
 ) -> Trace:
-    """Train a prepared model. With `patience`, stop once the validation loss has not fallen for that many epochs."""
+    """Train a prepared model, and leave it as it was after the epoch with the lowest validation loss, or the last.
+
+    With `patience`, stop once that loss has not fallen for so many epochs.
+    """
+    best = None
     trace, unlabelled = Trace(), validation and replace(validation, labels=None)
     stepper = Stepper(model, train, recipe, random) if model.gradient_steps else None
     for epoch in range(recipe.epochs if stepper else 1):
@@ -146,11 +152,15 @@ def train_epochs(
                     trace.instance_scores.append(output.instance_scores.cpu().numpy())
             if validation and unlabelled:
                 logits = evaluate(model, unlabelled).logits
-                trace.validation_losses.append(float(train.objective(logits, train.layout.tensor(validation.classes))))
+                trace.validation_losses.append(float(train.objective(logits, train.layout.tensor(validation.targets))))
+        if validation and stepper and np.argmin(trace.validation_losses) == epoch:
+            best = copy.deepcopy(model.state_dict())
         if after_epoch:
             after_epoch()
         if patience and epoch - int(np.argmin(trace.validation_losses)) >= patience:
             break
+    if best:
+        model.load_state_dict(best)
     return trace
 
 

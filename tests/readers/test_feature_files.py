@@ -85,7 +85,7 @@ def test_new_bags_come_as_a_list_or_a_folder(read_text, folder):
         (lambda stem: WRITERS["pt"](stem, SECOND * 1e38), "007.pt, instance 1, feature 1: .* too large for float32"),
         (lambda stem: WRITERS["h5"](stem, np.zeros((0, 3))), "007.h5 is empty"),
         (lambda stem: WRITERS["npy"](stem, np.ones((2, 4))), "007.npy has 4 features, but the bags before it have 3"),
-        (lambda stem: WRITERS["npy"](stem, np.ones(3)), r"007.npy has the shape \(3,\)"),
+        (lambda stem: WRITERS["npy"](stem, np.ones((3, 2, 3))), r"007.npy has the shape \(3, 2, 3\)"),
         (lambda stem: [WRITERS[kind](stem, SECOND) for kind in ("npy", "pt")], "more than one feature file"),
         (lambda stem: save_h5(f"{stem}.h5", coords=[[0, 0]]), "007.h5 has no 'features'. It holds 'coords'"),
         (lambda stem: save_h5(f"{stem}.h5", features=FIRST, coords=[[0, 0]]), "2 instances, but its coords"),

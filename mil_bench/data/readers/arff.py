@@ -1,7 +1,8 @@
-"""Weka's ARFF files as instance tables. A relational attribute is unrolled to one row for each instance."""
+"""Weka's ARFF and KEEL's .dat files as instance tables. A relational attribute is unrolled to its rows."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -26,26 +27,36 @@ def _values(where: str, text: str) -> list[str]:
     return values
 
 
-def _header(path: Path, lines: Iterator[tuple[int, str]]) -> tuple[list[str], list[str], int | None]:
-    """The outer attributes, those inside the relational one, and its position. Reads up to `@data`."""
-    outer: list[str] = []
-    inner: list[str] = []
-    relational, inside = None, False
+@dataclass
+class Header:
+    outer: list[str] = field(default_factory=list)
+    inner: list[str] = field(default_factory=list)  # the attributes inside the relational one
+    relational: int | None = None  # its position
+    nominal: set[str] = field(default_factory=set)
+    outputs: list[str] = field(default_factory=list)  # as KEEL lists them
+
+
+def _header(path: Path, lines: Iterator[tuple[int, str]]) -> Header:
+    """Reads up to `@data`."""
+    header, inside = Header(), False
     for line, text in lines:
         where = f"{path}, line {line}"
         keyword, *rest = _values(where, text.replace("{", " {")) or ["@relation"]
         match keyword.lower(), rest:
             case "@attribute", [name, kind, *_] if kind.lower() == "relational":
-                if relational is not None:
+                if header.relational is not None:
                     raise InputError(f"{where}: {name!r} is a second relational attribute. Only one can hold the bags.")
-                relational, inside = len(outer), True
-            case "@attribute", [name, _, *_]:
-                (inner if inside else outer).append(name)
+                header.relational, inside = len(header.outer), True
+            case "@attribute", [name, kind, *_]:
+                (header.inner if inside else header.outer).append(name)
+                header.nominal |= {name} if kind.startswith("{") else set()
             case "@end", _:
                 inside = False
             case "@data", _ if not inside:
-                return outer, inner, relational
-            case "@relation", _:
+                return header
+            case "@outputs" | "@output", _:
+                header.outputs += rest
+            case "@relation" | "@inputs" | "@input", _:
                 pass
             case _:
                 expected = "@attribute or @end" if inside else "@relation, @attribute or @data"
@@ -57,6 +68,8 @@ def _row(where: str, text: str, width: int) -> list[str]:
     if text.lstrip().startswith("{"):
         raise InputError(f"{where}: sparse ARFF is not supported. Convert it with Weka's SparseToNonSparse filter.")
     values = _values(where, text)
+    if len(values) > width and re.search(r"\{[\s\d.eE+-]+\}\s*$", text):
+        raise InputError(f"{where} ends in a weight, and instance weights are not supported. Remove the weights.")
     if values and len(values) != width:
         raise InputError(f"{where} has {len(values)} values, but the header declares {width}.")
     return values
@@ -65,10 +78,11 @@ def _row(where: str, text: str, width: int) -> list[str]:
 def read_arff(path: Path, options: ReadOptions) -> Table:
     """By Weka's convention the first attribute names the bag and the last one is the class."""
     lines = enumerate(text_lines(path, options), start=1)
-    outer, inner, relational = _header(path, lines)
+    header = _header(path, lines)
+    outer, inner, relational = header.outer, header.inner, header.relational
     if relational == 0 or not outer:
         raise InputError(f"{path}: the first attribute must be the bag's id.")
-    store, seen = CellStore(), dict[str, int]()
+    store, seen = CellStore(len(outer + inner)), dict[str, int]()
     for line, text in lines:
         where = f"{path}, line {line}"
         values = _row(where, text, len(outer) + (relational is not None))
@@ -85,8 +99,18 @@ def read_arff(path: Path, options: ReadOptions) -> Table:
         for number, instance in enumerate(bag.splitlines(), start=1):
             if features := _row(f"{where}, instance {number}", instance, len(inner)):
                 store.add(line, values + features)
-    positions = {"bag": 0}
-    if relational is not None and relational < len(outer):
-        positions["label"] = len(outer) - 1
     names = outer + inner
-    return Table(path, names, store.columns(len(names)), np.array(store.lines), decimal=".", positions=positions)
+    listed = [column for column, name in enumerate(outer) if name in header.outputs]
+    # After the bag stand its labels, or else some numbers that describe it and then one label.
+    after = range(len(outer) if relational is None else relational, len(outer))
+    outputs = listed or [column for column in after if outer[column] in header.nominal or column == after[-1]]
+    return Table(
+        path,
+        names,
+        store.columns(),
+        np.array(store.lines),
+        decimal=".",
+        positions={"bag": 0, **({"label": outputs[0]} if len(outputs) == 1 else {})},
+        outputs=tuple(outputs),
+        nominal=tuple(column for column, name in enumerate(names) if name in header.nominal),
+    )

@@ -1,6 +1,7 @@
 """Which column of a table is what."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,10 +16,16 @@ SLIDE_NAMES = name_keys("slide slide_id slide_name wsi")
 ROLE_NAMES = {
     "bag": [name_keys("bag bag_id bag_name"), SLIDE_NAMES],
     "label": [name_keys("bag_label slide_label"), name_keys("label labels"), name_keys("class target")],
-    "group": [name_keys("case_id patient_id patient subject_id group group_id")],
+    "group": [
+        name_keys("case_id patient_id patient subject_id group group_id"),
+        name_keys("submitter_id case_submitter_id bcr_patient_barcode patient_barcode patient_name participant_id"),
+        name_keys("case subject participant pid donor donor_id"),
+    ],
 }
 INSTANCE_LABEL_NAMES = name_keys("instance_label instance_labels inst_label patch_label tile_label")
 FILE_NAMES = name_keys("path file file_name file_path features feature_file feature_path features_path")
+SLIDE_PATH_NAMES = name_keys("slide_path wsi_path h5_path pt_path")
+SPLIT_NAMES = name_keys("split set subset partition")
 _ROLE_KEYS = frozenset().union(*(rank for ranks in ROLE_NAMES.values() for rank in ranks))
 _BOOKKEEPING = re.compile(
     r"unnamed\d+|(index)?level\d+|id|idx|index|row(id|number)?|fold|repeat|split"
@@ -33,15 +40,18 @@ class Roles:
     group: int | None
     ignored: list[int]  # by the user's wish, or because the name shows that it is no feature
     rest: list[int]
+    event: int | None = None  # for survival, where `label` is the time
 
 
 def _flags(options: ReadOptions) -> dict[str, str | None]:
-    return {"bag": options.bag_column, "label": options.label_column, "group": options.group_column}
+    roles = {"bag": options.bag_column, "label": options.label_column, "group": options.group_column}
+    return roles | {"time": options.time_column, "event": options.event_column, "censored": options.censored_column}
 
 
 def header_keys(options: ReadOptions) -> frozenset[str]:
     """The names that mark a row as the header."""
-    return _ROLE_KEYS | FILE_NAMES | {name_key(name) for name in _flags(options).values() if name}
+    plain = _ROLE_KEYS - ROLE_NAMES["group"][-1]  # "case" may well be a label
+    return plain | FILE_NAMES | SLIDE_PATH_NAMES | {name_key(name) for name in _flags(options).values() if name}
 
 
 def _no_column(table: Table, problem: str) -> InputError:
@@ -69,32 +79,40 @@ def _one_of(table: Table, role: str, columns: list[int]) -> int:
     return columns[0]
 
 
+def find_role(table: Table, role: str, options: ReadOptions, taken: Collection[int] = ()) -> int | None:
+    """The column that a flag names, or else that the layout or its own name gives this role."""
+    if name := _flags(options)[role]:
+        return _one_of(table, role, _called(table, name, f"--{role}-column"))
+    candidates = [[table.positions[role]]] if role in table.positions else []
+    for columns in candidates + [table.named(rank) for rank in ROLE_NAMES.get(role, [])]:
+        if free := [column for column in columns if column not in taken]:
+            return _one_of(table, role, free)
+    return None
+
+
 def find_roles(table: Table, options: ReadOptions, labelled: bool, default_bag: int | None = None) -> Roles:
-    unwanted = {
-        column
-        for name in (options.ignore_columns or "").split(",")
-        if name.strip()
-        for column in _called(table, name, "--ignore-columns")
-    }
-    found: dict[str, int] = {}
-    for role, name in _flags(options).items():
-        # New bags may lack the label and group columns that the flags named for training.
-        if name and (labelled or role == "bag" or table.named({name_key(name)})):
-            found[role] = _one_of(table, role, _called(table, name, f"--{role}-column"))
-    for role, ranks in ROLE_NAMES.items():
-        if _flags(options)[role]:
-            continue
-        taken = unwanted | set(found.values())
-        candidates = [[table.positions[role]]] if role in table.positions else []
-        for columns in candidates + [table.named(rank) for rank in ranks]:
-            if free := [column for column in columns if column not in taken]:
-                found[role] = _one_of(table, role, free)
-                break
+    def sought(name: str) -> bool:  # new bags may lack the columns that the flags named for training
+        return labelled or bool(table.named({name_key(name)})) or any(own.startswith(f"{name}[") for own in table.names)
+
+    names = [name for name in (options.ignore_columns or "").split(",") if name.strip() and sought(name)]
+    unwanted = {column for name in names for column in _called(table, name, "--ignore-columns")}
+    flags, found = _flags(options), dict[str, int]()
+    if len(table.outputs) > 1 and labelled and not (flags["label"] or flags["time"]):
+        labels = listing((table.names[column] for column in table.outputs), 12)
+        raise InputError(f"{table.path} has {len(table.outputs)} labels: {labels}. Choose one with --label-column.")
+    for role in sorted(flags, key=lambda role: not flags[role]):  # what a flag names is taken first
+        name = flags[role]
+        wanted = role == "bag" or (sought(name) if name else not (role == "label" and flags["time"]))
+        if wanted and (column := find_role(table, role, options, unwanted | set(found.values()))) is not None:
+            found[role] = column
     if default_bag is not None:
         found.setdefault("bag", default_bag)
-    for role in ("bag", "label") if labelled else ("bag",):
+    for role in ("bag", "label") if labelled and not flags["time"] else ("bag",):
         if role not in found:
             raise _no_column(table, f"no {role} column. Call it {role!r}, or name it with --{role}-column.")
+    event = found.get("event", found.get("censored"))
+    label = found.get("label") if not flags["time"] else None if event is None else found.get("time")
+    unwanted |= {*table.outputs, *([found.pop("label")] if flags["time"] and "label" in found else [])}
 
     ignored, rest = list[int](), list[int]()
     for column, name in enumerate(table.names):
@@ -102,4 +120,4 @@ def find_roles(table: Table, options: ReadOptions, labelled: bool, default_bag: 
             key = name_key(name)
             no_feature = key in _ROLE_KEYS or key in INSTANCE_LABEL_NAMES or _BOOKKEEPING.fullmatch(key)
             (ignored if column in unwanted or no_feature else rest).append(column)
-    return Roles(found["bag"], found.get("label"), found.get("group"), ignored, rest)
+    return Roles(found["bag"], label, found.get("group"), ignored, rest, event)

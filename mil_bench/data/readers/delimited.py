@@ -11,10 +11,12 @@ import numpy as np
 
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import check_limit
+from mil_bench.data.readers.labels import label_value
 from mil_bench.data.readers.table import CellStore, Table, name_key
 from mil_bench.errors import InputError
 
 SEPARATORS = "\t;|,"  # the comma is last, as it also occurs in the numbers of the others
+_COMMENTS = ("%", "#")
 HEAD = 60  # the lines in which to look for the header
 _NUMERIC = re.compile(r"[+−-]?[.,]?\d[\d.,\s']*(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
 
@@ -88,12 +90,12 @@ def _is_data(cells: list[str]) -> bool:
     return 2 * sum(bool(_NUMERIC.fullmatch(value)) for value in values) > len(values)
 
 
-def _counts_columns(where: str, cells: list[str]) -> bool:
+def _counts_columns(where: str, cells: list[str], expected: bool) -> bool:
     """Whether a row is the 0, 1, 2, … that pandas writes for columns without names."""
     filled = _filled(cells)
     if filled != [str(number) for number in range(len(filled))]:
         return False
-    if cells[0] and len(filled) < 8:
+    if cells[0] and len(filled) < 8 and not expected:
         raise InputError(f"{where} could be data or the numbers of the columns. Give the table a header of names.")
     return True
 
@@ -118,21 +120,45 @@ def _first_row(path: Path, rows: list[Row], known: Collection[str]) -> tuple[Row
     return header, True
 
 
-def read_delimited(path: Path, options: ReadOptions, known: Collection[str]) -> Table:
-    """`known` holds the keys of the column names by which to recognise the header."""
+def _is_spaced(head: list[str]) -> bool:
+    """Whether most lines have several words and none of the separators, as MATLAB and NumPy write them."""
+    lines = [line.strip() for line in head if line.strip() and not line.startswith(_COMMENTS)]
+    return 2 * sum(" " in line and not set(line) & set(SEPARATORS) for line in lines) > len(lines) > 0
+
+
+def _is_c45(path: Path, rows: list[Row]) -> bool:
+    """Whether the rows are bag, instance name, features and label, as in UCI's Musk files."""
+    cells = [[cell.strip() for cell in row] for _, row in rows]
+    if min(map(len, cells)) < 4 or len({row[1] for row in cells}) < len(cells):
+        return False
+    named = path.suffix.lower() == ".data" and not any(_NUMERIC.fullmatch(cell) for row in cells for cell in row[:2])
+    return all(row[-1].endswith(".") for row in cells) or (
+        named and all(label_value(r[-1]) in (0, 1, -1) for r in cells)
+    )
+
+
+def read_delimited(path: Path, options: ReadOptions, known: Collection[str], header: bool | None = None) -> Table:
+    """`known` holds the keys of the column names by which to recognise the header.
+
+    `header=False` says that the first row is data, and True that a first row of 0, 1, 2 is not.
+    """
     lines = text_lines(path, options)
     head = list(islice(lines, HEAD))
-    separator = _separator(path, head, known)
+    if _is_spaced(head):
+        lines = ("" if line.startswith(_COMMENTS) else line.strip() for line in chain(head, lines))
+        head, separator = list(islice(lines, HEAD)), " "
+    else:
+        separator = _separator(path, head, known)
     top = list(_rows(path, head, separator, strict=False))
     (start, first), has_names = _first_row(path, top, known)
-    first = [cell.strip() for cell in first]
+    first, has_names = [cell.strip() for cell in first], has_names and header is not False
     while not first[-1] and not any(_filled(cells[len(first) - 1 : len(first)]) for n, cells in top if n > start):
         first.pop()
     width = len(first)
     check_limit(path, width, "features")
 
-    store = CellStore()
-    is_header = has_names or _counts_columns(f"{path}, line {start}", first)
+    store = CellStore(width)
+    is_header = has_names or (header is not False and _counts_columns(f"{path}, line {start}", first, bool(header)))
     body = chain(["\n"] * (start - 1), head[start - 1 :], lines)
     for line, cells in _rows(path, body, separator, strict=True):
         if is_header and cells[0].strip() == first[0] and [cell.strip() for cell in cells[:width]] == first:
@@ -145,15 +171,20 @@ def read_delimited(path: Path, options: ReadOptions, known: Collection[str]) -> 
         store.add(line, cells[:width])
 
     notes = [f"skipped the text above line {start}"] if start > top[0][0] else []
-    positions = {}
-    if not has_names:
+    positions, c45 = {}, not is_header and _is_c45(path, [row for row in top if row[0] >= start])
+    if c45:
+        positions = {"bag": 0, "label": width - 1}
+        notes.append("no column names: a row is bag id, instance name, features, label")
+    elif not has_names:
         offset = int(is_header and not first[0])  # past an index column
         positions = {"label": offset, "bag": offset + 1}
         notes.append("no column names: unless flags say otherwise, a row is label, bag id, features")
     names = [name if has_names and name else f"column {column + 1}" for column, name in enumerate(first)]
+    if c45:
+        names[1] = "instance name"
     if is_header and not first[0]:
         names[0] = "Unnamed: 0"  # an index, under the name that pandas gives it
-    columns = store.columns(width)
+    columns = store.columns()
     return Table(
         path, names, columns, np.array(store.lines), separator=separator, positions=positions, notes=tuple(notes)
     )

@@ -1,5 +1,6 @@
-"""Bags that stay on disk, one .pt, .npy or .h5 file each."""
+"""Bags that stay on disk, one .pt, .npy, .h5 or .csv file each."""
 
+import os
 import pickle
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,19 +11,48 @@ from typing import Any
 import numpy as np
 
 from mil_bench.data.dataset import bag_digest
-from mil_bench.data.readers.checks import as_float32, check_limit, check_shape, checked_bag, listing, reading
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers.checks import (
+    as_float32,
+    check_limit,
+    check_shape,
+    checked_bag,
+    float32_doubts,
+    listing,
+    reading,
+)
+from mil_bench.data.readers.delimited import read_delimited
+from mil_bench.data.readers.numbers import read_numbers
 from mil_bench.errors import InputError
 from mil_bench.text import digest
 
-SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
 _CLOCK_STEP_NS = 2 * 10**9  # a file system may give two writes this close together the same time
 _KEYS = {"features": ("features", "feats", "embeddings"), "coords": ("coords", "coordinates")}
 
 
+class EmptyBag(InputError):
+    """A slide in which no patch was found."""
+
+
+def _numpy_types() -> list[Any]:
+    """What unpickling an array of numbers needs, as NumPy 1 and 2 name it. Arrays of objects stay refused."""
+    rebuild = np.zeros(0).__reduce__()[0]
+    names = [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
+    return [*names, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bhilqBHILQefd"}]
+
+
+def _csv_bag(path: Path) -> np.ndarray:
+    table = read_delimited(path, ReadOptions(), (), header=True)
+    columns = [column for column, name in enumerate(table.names) if not name.startswith("Unnamed: ")]
+    return read_numbers(table, columns, ReadOptions())[0]
+
+
 def _matrix(path: Path, stored: Any) -> np.ndarray:
-    """Read an array or tensor, once its shape is known to be sound. A leading axis of length one is dropped."""
+    """Read an array or tensor, once its shape is sound. A vector is one row, and a batch axis is dropped."""
     shape = tuple(stored.shape)
-    shape = shape[1:] if len(shape) == 3 and shape[0] == 1 else shape
+    shape = shape[1:] if len(shape) == 3 and shape[0] == 1 else (1, *shape) if len(shape) == 1 else shape
+    if 0 in shape:
+        raise EmptyBag(f"{path} is empty: its shape is {tuple(stored.shape)}.")
     check_shape(str(path), shape)
     if hasattr(stored, "detach"):
         stored = stored.detach().to_dense()
@@ -36,6 +66,8 @@ def _parts(path: Path, content: Any, wanted: Sequence[str]) -> dict[str, np.ndar
     keys = {part: next((key for key in _KEYS[part] if key in content), None) for part in _KEYS}
     if keys["features"] is None:
         raise InputError(f"{path} has no 'features'. It holds {listing(content) or 'nothing'}.")
+    if len(getattr(content[keys["features"]], "shape", ())) == 1:
+        keys["coords"] = None  # a slide's vector may come with the positions of the patches that it sums up
     stored = {part: content[keys[part]] for part in wanted if keys[part] is not None}
     for part, value in stored.items():
         if not hasattr(value, "shape"):
@@ -48,6 +80,8 @@ def _read(path: Path, *wanted: str) -> dict[str, np.ndarray]:
     suffix = path.suffix.lower()
     with reading(path, f"a {suffix} file"):
         check_limit(path, path.stat().st_size, "bytes in a feature file")
+        if suffix == ".csv":
+            return _parts(path, _csv_bag(path), wanted)
         if suffix == ".npy":
             return _parts(path, np.load(path, mmap_mode="r", allow_pickle=False), wanted)
         if suffix in (".h5", ".hdf5"):
@@ -58,21 +92,38 @@ def _read(path: Path, *wanted: str) -> dict[str, np.ndarray]:
         import torch
 
         try:
-            return _parts(path, torch.load(path, map_location="cpu", weights_only=True), wanted)
+            with torch.serialization.safe_globals(_numpy_types()):
+                return _parts(path, torch.load(path, map_location="cpu", weights_only=True), wanted)
         except pickle.UnpicklingError:
             raise InputError(
-                f"{path} is damaged or holds more than tensors, and loading other objects could run code. "
+                f"{path} is damaged or holds more than tensors and arrays, and loading other objects could run code. "
                 "Save the features as a tensor, as in torch.save(torch.as_tensor(features), path)."
             ) from None
 
 
+def _coordinates_beside(path: Path) -> Path | None:
+    """Slideflow's <id>.index.npz, or torchmil's coords/<id>.npy near the folder of features."""
+    places = [f"{path.parent}/{path.stem}.index.npz", *(f"{up}/coords/{path.stem}.npy" for up in path.parents[:3])]
+    return next((Path(place) for place in places if os.path.isfile(place) and Path(place) != path), None)
+
+
+def _read_beside(path: Path) -> np.ndarray:
+    with reading(path, "coordinates"):
+        stored = np.load(path, allow_pickle=False)
+        if isinstance(stored, np.ndarray):
+            return stored
+        with stored:
+            return stored[stored.files[0]]
+
+
 @dataclass(frozen=True)
 class FileCoordinates:
-    paths: tuple[Path | None, ...]  # None for a file without coordinates
+    paths: tuple[Path | None, ...]  # None for a bag without coordinates
 
     def __getitem__(self, index: int) -> np.ndarray | None:
-        path = self.paths[index]
-        return None if path is None else _read(path, "coords").get("coords")
+        if (path := self.paths[index]) is None:
+            return None
+        return _read_beside(path) if path.suffix in (".npy", ".npz") else _read(path, "coords").get("coords")
 
 
 def _state(path: Path) -> tuple[int, ...]:
@@ -84,22 +135,40 @@ def _state(path: Path) -> tuple[int, ...]:
 class FileBags:
     """Reads a bag from its file each time it is asked for. Building it checks every file, one at a time."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths = tuple(path.absolute() for path in paths)
-        sizes, digests, located, width = [], [], [], None
-        for path in self.paths:
-            parts = _read(path, "features", "coords")
+    def __init__(self, paths: Sequence[Path], drop_empty: bool = False) -> None:
+        kept, sizes, located, width = [], [], [], None
+        self.digests: list[str] = []
+        self.empty: list[int] = []  # positions among the given paths
+        self.notes: list[str] = []
+        for position, path in enumerate(path.absolute() for path in paths):
+            try:
+                parts = _read(path, "features", "coords")
+            except EmptyBag:
+                self.empty.append(position)
+                continue
             bag = checked_bag(str(path), parts["features"], width)
             coords = parts.get("coords")
             if coords is not None and checked_bag(f"{path}, coords", coords, None).shape != (len(bag), 2):
                 raise InputError(f"{path} has {len(bag)} instances, but its coords have the shape {coords.shape}.")
-            width = bag.shape[1]
+            source = path if coords is not None else _coordinates_beside(path)
+            doubts = float32_doubts(f"a feature of {path.name}", parts["features"])
+            if source and source != path and (shape := _read_beside(source).shape) != (len(bag), 2):
+                doubts = [f"WARNING: {source.name} has the shape {shape}, so it gives no coordinates"]
+                source = None
+            width, self.notes = bag.shape[1], self.notes or doubts
+            kept.append(path)
             sizes.append(len(bag))
-            digests.append(bag_digest(bag))
-            located.append(None if coords is None else path)
-        self.sizes = np.array(sizes)
-        self.width: int = bag.shape[1]
-        self.fingerprint, self._digests = digest(digests), digests
+            self.digests.append(bag_digest(bag))
+            located.append(source)
+        if width is None or (self.empty and not drop_empty):
+            raise InputError(
+                f"{paths[self.empty[0]]} is empty. So are {len(self.empty):,} of {len(paths):,} files in all: "
+                f"{listing((paths[at].name for at in self.empty), 12)}."
+                + " --drop-empty leaves them out."
+                * bool(width)
+            )
+        self.paths, self.sizes, self.fingerprint = tuple(kept), np.array(sizes), digest(self.digests)
+        self.width: int = width
         self._checked: dict[int, tuple[int, ...]] = {}  # how each file stood when its values last matched
         self.coordinates = FileCoordinates(tuple(located)) if any(located) else None
 
@@ -111,7 +180,7 @@ class FileBags:
         before = _state(path)
         bag = as_float32(str(path), _read(path, "features")["features"])
         if not self._checked.get(index) == before == _state(path):
-            if bag_digest(bag) != self._digests[index]:
+            if bag_digest(bag) != self.digests[index]:
                 raise InputError(
                     f"{path} has changed since the dataset was opened. Start again to use it as it is now."
                 )

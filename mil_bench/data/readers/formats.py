@@ -1,27 +1,33 @@
 """Which files are tables, and opening them."""
 
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.arff import read_arff
 from mil_bench.data.readers.checks import check_limit
-from mil_bench.data.readers.delimited import read_delimited
+from mil_bench.data.readers.delimited import HEAD, read_delimited, text_lines
+from mil_bench.data.readers.labelled_rows import read_svm
 from mil_bench.data.readers.parquet import read_parquet
 from mil_bench.data.readers.table import Table
 from mil_bench.errors import InputError
 
 
-def read_table(path: Path, options: ReadOptions, known: Collection[str]) -> Table:
+def read_table(path: Path, options: ReadOptions, known: Collection[str], header: bool | None = None) -> Table:
     """`known` holds the keys of the column names by which to recognise a header."""
     try:
         check_limit(path, path.stat().st_size, "bytes in a dataset file")
         match path.suffix.lower():
             case ".csv" | ".tsv" | ".tab" | ".txt" | ".data":
-                return read_delimited(path, options, known)
+                return read_delimited(path, options, known, header)
             case ".parquet" | ".pq":
                 return read_parquet(path)
-            case ".arff":
+            case ".svm":
+                return read_svm(path, options)
+            case ".dat" if not any(line.lstrip().startswith("@") for line in islice(text_lines(path, options), HEAD)):
+                return read_delimited(path, options, known, header)
+            case ".arff" | ".dat":
                 return read_arff(path, options)
             case ".xlsx" | ".xls" | ".ods":
                 advice = "Save the sheet as CSV UTF-8."
@@ -30,7 +36,7 @@ def read_table(path: Path, options: ReadOptions, known: Collection[str]) -> Tabl
             case ".pt" | ".npy" | ".h5":
                 advice = "List your feature files in a table of bags, and give their folder with --features."
             case _:
-                advice = "Tables are .csv, .tsv, .txt, .parquet or .arff, and a dataset may also be .mat."
+                advice = "Tables are .csv, .tsv, .txt, .parquet, .arff, .dat or .svm, and a dataset may also be .mat."
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     raise InputError(f"{path} is not in a format that can be read. {advice}")

@@ -6,7 +6,7 @@ from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import INSTANCE_LABEL_NAMES, SLIDE_NAMES, Roles, find_roles
-from mil_bench.data.readers.labels import label_value
+from mil_bench.data.readers.labels import label_value, positive_is_known
 from mil_bench.data.readers.leaks import counts_rows, gives_label_away
 from mil_bench.data.readers.numbers import holds_words, read_numbers
 from mil_bench.data.readers.roster import Roster
@@ -47,7 +47,7 @@ def _warnings(names: list[str], matrix: np.ndarray, roster: Roster, rows: list[n
     notes = []
     whole = [position for position, values in enumerate(matrix.T) if (values == values.round()).all()]
     # A label is set in a bag of each class but one, which rules out most columns of sparse counts at little cost.
-    least = len(roster.ids) - np.unique(roster.labels, return_counts=True)[1].max()
+    least = len(roster.ids) - np.unique(roster.labels, return_counts=True)[1].max() if roster.classes else np.inf
     suspects = {
         "gives the label away": [
             at
@@ -63,6 +63,10 @@ def _warnings(names: list[str], matrix: np.ndarray, roster: Roster, rows: list[n
             notes.append(f"WARNING: the feature {found} {problem}; --ignore-columns leaves it out")
     if {"x", "y"} <= set(map(name_key, names)):
         notes.append("'x' and 'y' are features; if they are positions, call them coord_x and coord_y")
+    if roster.task != "classification":  # a copy of the target, or of the time or the event
+        firsts, targets = matrix[roster.first_rows].T, roster.labels.astype(np.float32).reshape(len(rows), -1).T
+        if copies := [name for name, own in zip(names, firsts, strict=True) if (own == targets).all(1).any()]:
+            notes.append(f"WARNING: the feature {listing(copies)} gives the label away; --ignore-columns leaves it out")
     if len(rows) == len(matrix):
         notes.append(f"WARNING: every bag has a single row. {_NO_FILES}")
     return notes
@@ -72,9 +76,15 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
     roles = find_roles(table, options, labelled)
     _refuse_unknown_header(table, roles)
     roster = Roster(table, roles, options, labelled)
+    table = roster.table
     axes = [column for key in ("coordx", "coordy") for column in table.named({key})[:1] if column in roles.rest]
     axes = axes if len(axes) == 2 else []
     words = [column for column in roles.rest if column not in axes and holds_words(table, column)]
+    if nominal := [table.names[column] for column in words if column in table.nominal]:
+        raise InputError(
+            f"{table.path} has the nominal features {listing(nominal)}. Turn them into numbers with Weka's "
+            "NominalToBinary filter, or leave them out with --ignore-columns."
+        )
     features = [column for column in roles.rest if column not in axes + words]
     one_row_each = len(roster.ids) == len(table)
     if not features or (one_row_each and roles.bag in table.named(SLIDE_NAMES)):
@@ -83,7 +93,7 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
     sizes = np.bincount(roster.bag_of_row)
     check_limit(roster.where(int(sizes.argmax())), sizes.max(), "instances in a bag")
     try:
-        numbers = read_numbers(table, features + axes, options)
+        numbers, doubts = read_numbers(table, features + axes, options)
     except InputError as error:
         if one_row_each:
             raise InputError(f"{error}\nThe table has one row for each bag. {_NO_FILES}") from None
@@ -93,11 +103,19 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
     rows = np.split(np.argsort(roster.bag_of_row, kind="stable"), np.cumsum(sizes)[:-1])
     names = [table.names[column] for column in features]
     instance_labels = _instance_labels(table, roles, roster, rows)
-    notes = [f"features: {listing(names)}", *_warnings(names, matrix, roster, rows)]
+    notes = [
+        f"features: {listing(names)}",
+        *_warnings(names, matrix, roster, rows),
+        *doubts,
+        *roster.likely_groups(words),
+    ]
     if words:
         notes.append(f"ignored, as they hold words: {listing(table.names[column] for column in words)}")
     if axes:
         notes.append(f"coordinates: {listing(table.names[column] for column in axes)}")
+    if instance_labels and not positive_is_known(roster.classes, options):
+        instance_labels = None
+        notes.append("WARNING: there is no instance AUC, as a wrong guess would invert it; give --positive-class")
     if instance_labels:
         notes.append("the instance labels are kept to judge instance scores, and are never a feature")
     return roster.dataset(

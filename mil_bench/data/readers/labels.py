@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 from pathlib import Path
 
@@ -15,7 +15,19 @@ from mil_bench.errors import InputError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 _NUMBER = re.compile(r"[+-]?(\d{1,40}([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,2})?")
-_NEGATIVE = re.compile(r"normal|control|healthy|benign|neg(ative)?|-|(no|non|not)([ _-].*)?")
+_PLACEHOLDER = re.compile(
+    r"[\[(]?(unknown|missing|unspecified|"
+    r"not[ _](available|applicable|reported|evaluated|assessed|known|specified))[\])]?"
+    r"|\[(discrepancy|pending)\]|'?--+|n\.a"
+)
+_NEGATIVE = re.compile(
+    r"normal|control|healthy|benign|absent|false|alive|living|low|wt|wild[ _-]?type|mss|pmmr|(no|non|not)([ _-].*)?"
+    r"|.*-|(.*[ _-])?neg(ative)?|low[ _-].*|.*[ _-](low|wt|wild[ _-]?type)"
+)
+_POSITIVE = re.compile(
+    r"tumou?r|cancer|malignant|abnormal|diseased?|present|true|yes|dead|deceased|high|mut(ant|ated)?|msi.*|dmmr"
+    r"|.*\+|(.*[ _-])?pos(itive)?|high[ _-].*|.*[ _-](high|mut(ant|ated)?)"
+)
 
 Label = Decimal | str | None
 
@@ -34,35 +46,70 @@ def label_value(text: str) -> Label:
     return Decimal(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else plain
 
 
-def _rank(value: Decimal | str) -> tuple[bool, Decimal | str]:
-    return isinstance(value, str), value
+def is_missing(text: str) -> bool:
+    """Whether a label is blank, or a word that stands in for one."""
+    return label_value(text) is None or bool(_PLACEHOLDER.fullmatch(folded(text).removesuffix(".")))
 
 
-def _positive_last(path: Path, order: list[Decimal | str], wanted: str | None, labelled: bool) -> list[Decimal | str]:
-    if len(order) != 2:
-        if wanted is not None and labelled:
-            raise InputError(f"--positive-class is for two classes, and {path} has {len(order)}.")
+def _leaning(value: Decimal | str, other: Decimal | str) -> int:
+    """Below 0 for a name that sounds like the negative class, and above for one like the positive."""
+    if isinstance(value, Decimal):
+        return -1 if isinstance(other, str) else int(value > other)
+    if re.fullmatch(rf"(non?|not|un)[ _-]?{re.escape(str(other))}", value):
+        return -2
+    return -1 if _NEGATIVE.fullmatch(value) else int(bool(_POSITIVE.fullmatch(value)))
+
+
+def ordered(values: Collection[Decimal | str]) -> tuple[list[Decimal | str], bool]:
+    """The classes in order, and whether they are two whose names tell that the second is the positive one."""
+    order = sorted(values, key=lambda value: (isinstance(value, str), value))
+    lead = _leaning(*order[::-1]) - _leaning(*order) if len(order) == 2 else 0
+    return order[::-1] if lead < 0 else order, lead != 0
+
+
+def _positive_last(
+    path: Path, values: Collection[Decimal | str], wanted: str | None, labelled: bool
+) -> list[Decimal | str]:
+    order, _ = ordered(values)
+    if wanted is None or (not labelled and (len(order) != 2 or label_value(wanted) not in order)):
         return order
-    if wanted is None:
-        return sorted(order, key=lambda value: isinstance(value, str) and not _NEGATIVE.fullmatch(value))
+    if len(order) != 2:
+        raise InputError(f"--positive-class is for two classes, and {path} has {len(order)}.")
     if label_value(wanted) not in order:
         raise InputError(f"--positive-class {wanted} is not a class of {path}, which has {listing(order)}.")
     return sorted(order, key=lambda value: value == label_value(wanted))
+
+
+def positive_is_known(classes: Sequence[str], options: ReadOptions) -> bool:
+    return (
+        options.positive_class is not None
+        or ordered([value for name in classes if (value := label_value(name)) is not None])[1]
+    )
+
+
+def refuse_missing(texts: Sequence[str], where: Callable[[int], str]) -> None:
+    spellings = [text for text in dict.fromkeys(texts) if is_missing(text)]
+    if bags := [bag for bag, text in enumerate(texts) if text in spellings]:
+        raise InputError(
+            f"{where(bags[0])} has no label. That holds for {len(bags):,} of {len(texts):,} bags, which have "
+            f"{listing(spellings)}. Give them labels, or leave them out with --drop-unlabelled."
+        )
 
 
 def encode_labels(
     path: Path, texts: Sequence[str], where: Callable[[int], str], options: ReadOptions, labelled: bool
 ) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
     """Each bag's class position, the class names, and notes. `where` names a bag's place in the file."""
-    values = [label_value(text) for text in texts]
+    if labelled:
+        refuse_missing(texts, where)
+    meanings = {text: None if is_missing(text) else label_value(text) for text in set(texts)}
+    values = [meanings[text] for text in texts]
     spellings: defaultdict[Decimal | str, Counter[str]] = defaultdict(Counter)
     for bag, (text, value) in enumerate(zip(texts, values, strict=True)):
-        if value is None and labelled:
-            raise InputError(f"{where(bag)} has no label{f' ({text!r})' if text else ''}. Give it one or remove it.")
         if isinstance(value, Decimal) and value != int(value):
             raise InputError(
                 f"{where(bag)} has the label {text}, which looks like a continuous target. "
-                "Only classes can be learned: write them as whole numbers or as text."
+                "Add --task regression, or write classes as whole numbers or as text."
             )
         if value is not None:
             spellings[value][text] += 1
@@ -76,16 +123,17 @@ def encode_labels(
     if labelled and len(names) > max(10, len(texts) / 2):
         raise InputError(
             f"{path} has {len(names):,} different labels in {len(texts):,} bags ({listing(names.values())}), "
-            "which looks like a continuous target or an id. Only classes can be learned."
+            "which looks like a continuous target or an id. For a target, add --task regression."
         )
     check_limit(path, len(names), "classes")
 
-    order = _positive_last(path, sorted(names, key=_rank), options.positive_class, labelled)
+    order = _positive_last(path, names, options.positive_class, labelled)
     classes = tuple(names[value] for value in order)
     notes = [
         f"labels {listing(sorted(spellings[value]))} are one class" for value in order if len(spellings[value]) > 1
     ]
     if len(classes) == 2 and labelled:
-        notes.append(f"positive class: {classes[1]!r} (--positive-class changes it)")
+        guess = "" if positive_is_known(classes, options) else ", by the alphabet alone"
+        notes.append(f"positive class: {classes[1]!r}{guess} (--positive-class changes it)")
     positions: dict[Label, int] = {value: position for position, value in enumerate(order)}
     return np.array([positions.get(value, -1) for value in values]), classes, notes

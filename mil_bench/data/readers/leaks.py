@@ -16,4 +16,6 @@ def gives_label_away(column: Sequence[np.ndarray], labels: np.ndarray) -> bool:
 
 def counts_rows(values: np.ndarray) -> bool:
     """Whether a feature is a run of whole numbers, each once. In a file sorted by class that tells the class."""
-    return len(values) > 2 and float(values[0]).is_integer() and bool((np.diff(np.sort(values)) == 1).all())
+    return (
+        len(values) > 2 and float(values[0]).is_integer() and bool((np.diff(np.sort(values.astype(float))) == 1).all())
+    )

@@ -9,21 +9,33 @@ from scipy.io import loadmat, whosmat
 
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.options import ReadOptions
-from mil_bench.data.readers.checks import check_limit, check_shape, checked_bag, listing, reading
-from mil_bench.data.readers.labels import encode_labels
+from mil_bench.data.readers.checks import check_limit, check_shape, checked_bag, float32_doubts, listing, reading
+from mil_bench.data.readers.instances import read_instances
+from mil_bench.data.readers.labelled_rows import read_prtools
+from mil_bench.data.readers.labels import encode_labels, is_missing
 from mil_bench.data.readers.leaks import gives_label_away
+from mil_bench.data.readers.table import Table
 from mil_bench.errors import InputError
 
 _LAYOUT = "It must be an N×2 cell array, with each bag's matrix in the first column and its label in the second."
 
 
-def _cells(path: Path) -> np.ndarray:
+def _cells(path: Path) -> np.ndarray | Table:
     with reading(path, "a MATLAB file"):
         check_limit(path, path.stat().st_size, "bytes in a dataset file")
         try:
             cells = loadmat(str(path), variable_names=["data"]).get("data")
         except NotImplementedError:
             raise InputError(f"{path} is in MATLAB's v7.3 format. Save it with save(file, 'data', '-v7').") from None
+        if cells is None or cells.dtype.names:
+            variables = loadmat(str(path), squeeze_me=True, struct_as_record=False)
+            if table := read_prtools(path, variables):
+                return table
+            if "__function_workspace__" in variables:
+                raise InputError(
+                    f"{path} holds a MATLAB object that only MATLAB can open. For a PRTools dataset x, export it with "
+                    "x = struct(x); save(file, 'x', '-v7')."
+                )
         if cells is None:
             held = listing(name for name, _, _ in whosmat(str(path))) or "nothing"
             raise InputError(f"{path} has no variable 'data', but holds {held}. {_LAYOUT}")
@@ -58,29 +70,37 @@ def _last_column_note(last: list[np.ndarray], labels: np.ndarray, classes: int, 
 
 def read_matlab(path: Path, options: ReadOptions, *, labelled: bool = True, instance_labels: bool = False) -> Dataset:
     """With `instance_labels`, the dropped last column is kept as the labels of the instances."""
-    cells = _cells(path)
+    if isinstance(cells := _cells(path), Table):
+        return read_instances(cells, options, labelled)
+    if options.task_name != "classification" and labelled:
+        raise InputError(f"{path} holds classes in this layout. For {options.task_name}, use a table.")
 
     def where(bag: int) -> str:
         return f"{path}: bag {bag} (row {bag + 1} of 'data')"
 
     texts = [_label(where(bag), row[1]) if len(row) == 2 else "" for bag, row in enumerate(cells)]
-    labels, classes, notes = encode_labels(path, texts, where, options, labelled)
+    kept = [bag for bag, text in enumerate(texts) if not (options.drop_unlabelled and is_missing(text))]
+    labels, classes, notes = encode_labels(
+        path, [texts[bag] for bag in kept], lambda at: where(kept[at]), options, labelled
+    )
     bags: list[np.ndarray] = []
     last = []
-    for index, cell in enumerate(cells[:, 0]):
-        values = _dense(where(index), cell)
+    doubts: list[str] = []
+    for index in kept:
+        values = _dense(where(index), cells[index, 0])
         check_shape(where(index), values.shape)
         if values.shape[1] == 1 and not options.keep_last_column:
             raise InputError(f"{where(index)} has one column, and the last is dropped. Give --keep-last-column.")
         features = values if options.keep_last_column else values[:, :-1]
         bags.append(checked_bag(where(index), features, bags[0].shape[1] if bags else None))
+        doubts = doubts or float32_doubts(where(index), features)
         last.append(values[:, -1].copy())
     return Dataset(
         name=path.stem,
         bags=MemoryBags(bags),
         labels=labels,
         classes=classes,
-        ids=tuple(map(str, range(len(cells)))),
+        ids=tuple(map(str, kept)),
         instance_labels=[column > 0 for column in last] if instance_labels else None,
-        notes=(_last_column_note(last, labels, len(classes), options.keep_last_column), *notes),
+        notes=(_last_column_note(last, labels, len(classes), options.keep_last_column), *notes, *doubts),
     )

@@ -1,14 +1,14 @@
 """From a table's cells to numbers, with a decimal point or a decimal comma."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mil_bench.data.options import ReadOptions
-from mil_bench.data.readers.checks import as_float32, fault
+from mil_bench.data.readers.checks import as_float32, fault, float32_doubts
 from mil_bench.data.readers.labels import MISSING
 from mil_bench.data.readers.table import Table
 from mil_bench.errors import InputError
@@ -92,22 +92,33 @@ def _parse(table: Table, column: int, mark: str) -> np.ndarray:
     return pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".").cast(pa.float64()).to_numpy()
 
 
-def read_numbers(table: Table, columns: Sequence[int], options: ReadOptions) -> np.ndarray:
-    """Some columns as a matrix of finite float32 values."""
+def _values(table: Table, columns: Sequence[int], options: ReadOptions) -> Iterator[np.ndarray]:
+    """Each column in float64."""
     given = _MARKS.get((options.decimal or "").lower())
     if options.decimal is not None and given is None:
         raise InputError(f"--decimal takes point or comma, not {options.decimal!r}.")
     texts = [column for column in columns if not _is_numeric(table.columns[column])]
     mark = table.decimal or given or _decimal_mark(table, texts)
-    matrix = np.empty((len(table), len(columns)), dtype=np.float32, order="F")
-    for position, column in enumerate(columns):
+    for column in columns:
         if _is_numeric(table.columns[column]):
             values = table.columns[column].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         else:
             values = _parse(table, column, mark)
-        matrix[:, position] = as_float32(str(table.path), values)
-        finite = np.isfinite(matrix[:, position])
+        finite = np.isfinite(as_float32(str(table.path), values))
         if not finite.all():
             row = int(finite.argmin())
             raise InputError(f"{table.where(row, column)}: {fault(values[row])}.")
-    return matrix
+        yield values
+
+
+def read_column(table: Table, column: int, options: ReadOptions) -> np.ndarray:
+    return next(_values(table, [column], options))
+
+
+def read_numbers(table: Table, columns: Sequence[int], options: ReadOptions) -> tuple[np.ndarray, list[str]]:
+    """Some columns as a matrix of finite float32 values, and warnings about those that float32 cannot hold."""
+    matrix, doubts = np.empty((len(table), len(columns)), dtype=np.float32, order="F"), []
+    for position, values in enumerate(_values(table, columns, options)):
+        matrix[:, position] = values
+        doubts += float32_doubts(f"the feature {table.names[columns[position]]!r}", values[:, None])
+    return matrix, doubts[:5]

@@ -1,7 +1,7 @@
 """The bags that a table lists, with each one's label and group."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from mil_bench.data.dataset import Bags, Dataset
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import Roles
-from mil_bench.data.readers.labels import MISSING, encode_labels, folded, label_value
+from mil_bench.data.readers.labels import MISSING, encode_labels, folded, label_value, refuse_missing
+from mil_bench.data.readers.outcomes import missing_rows, read_survival, read_targets
 from mil_bench.data.readers.table import Table
 from mil_bench.errors import InputError
 
@@ -39,22 +40,78 @@ def _ids(table: Table, column: int, what: str, missing: frozenset[str]) -> tuple
 class Roster:
     """All of a dataset but its features, so that a table's faults show before any feature is read."""
 
-    def __init__(self, table: Table, roles: Roles, options: ReadOptions, labelled: bool) -> None:
-        self.table = table
-        columns = {"bag": roles.bag, "label": roles.label, "group": roles.group}
+    def __init__(
+        self, table: Table, roles: Roles, options: ReadOptions, labelled: bool, without: Collection[str] = ()
+    ) -> None:
+        """The bags `without` are left out. Read the features from `self.table`, which lacks their rows."""
+        self.roles, self.task, self._notes = roles, options.task_name, list[str]()
+        columns = {"bag": roles.bag, "time" if options.time_column else "label": roles.label, "group": roles.group}
+        columns["event" if options.event_column else "censored"] = roles.event
         self._columns = ", ".join(f"{role} {table.names[at]!r}" for role, at in columns.items() if at is not None)
-        self.ids, self.bag_of_row = _ids(table, roles.bag, "bag", frozenset({"", "nan", "#n/a", "?"}))
-        check_limit(table.path, len(self.ids), "bags")
+        self.table, self.dropped = self._kept(table, options, without)
+        self.ids, self.bag_of_row = _ids(table := self.table, roles.bag, "bag", frozenset({"", "nan", "#n/a", "?"}))
         self.first_rows = np.unique(self.bag_of_row, return_index=True)[1]
 
-        texts = [""] * len(self.ids)
-        if roles.label is not None:
-            texts = self._per_bag(*table.coded(roles.label), "labels", label_value)
-        self.labels, self.classes, self._notes = encode_labels(table.path, texts, self.where, options, labelled)
+        self.classes: tuple[str, ...] = ()
+        if self.task == "classification":
+            texts = [""] * len(self.ids)
+            if roles.label is not None:
+                texts = self._per_bag(*table.coded(roles.label), "labels", label_value)
+            self.labels, self.classes, notes = encode_labels(table.path, texts, self.where, options, labelled)
+            self._notes += notes
+        else:
+            self.labels = self._outcomes(options, labelled)
         self.groups = None
         # Groups only matter for splitting, so new bags may leave them open.
         if roles.group is not None and (labelled or MISSING.isdisjoint(map(str.casefold, table.coded(roles.group)[0]))):
             self.groups = tuple(self._per_bag(*_ids(table, roles.group, "group", MISSING), "groups", str))
+
+    def _kept(self, table: Table, options: ReadOptions, without: Collection[str]) -> tuple[Table, tuple[str, ...]]:
+        ids, bags = table.coded(self.roles.bag)
+        check_limit(table.path, len(ids), "bags")
+        causes = {"empty": np.isin(ids, list(without)) if without else np.zeros(len(ids), bool)}
+        if options.drop_unlabelled and self.roles.label is not None:
+            gaps = [
+                missing_rows(table, column) for column in (self.roles.label, self.roles.event) if column is not None
+            ]
+            causes["unlabelled"] = np.bincount(bags, ~np.any(gaps, 0), len(ids)) == 0
+        for cause, gone in causes.items():
+            self._notes += [f"left out as {cause}: {listing(np.array(ids)[gone])}"] if gone.any() else []
+        gone = np.any(list(causes.values()), 0)
+        if gone.all():
+            raise InputError(f"{table.path} has no bag left. It was {'; '.join(self._notes)}.")
+        return (
+            (table.rows(np.flatnonzero(~gone[bags])), tuple(np.array(ids)[gone].tolist()))
+            if gone.any()
+            else (table, ())
+        )
+
+    def _outcomes(self, options: ReadOptions, labelled: bool) -> np.ndarray:
+        table, label, event = self.table, self.roles.label, self.roles.event
+        if label is None:
+            return np.full((len(self.ids), 2) if self.task == "survival" else len(self.ids), np.nan)
+        for column in (column for column in (label, event) if column is not None):
+            texts = self._per_bag(*table.coded(column), f"values of {table.names[column]!r}", label_value)
+            if labelled:
+                refuse_missing(texts, lambda bag, name=table.names[column]: f"{self.where(bag)}, in {name!r},")  # type: ignore[misc]
+        firsts = table.rows(self.first_rows)
+        if event is None:
+            return read_targets(firsts, label, options)
+        if options.event_column and "censor" in table.names[event].lower():
+            self._notes.append(f"WARNING: if 1 in {table.names[event]!r} means censored, use --censored-column")
+        return read_survival(firsts, label, event, options)
+
+    def likely_groups(self, columns: list[int]) -> list[str]:
+        """A warning about unused columns whose values repeat a few times each, and with one label, as patients do."""
+        found = []
+        labels = np.unique(self.labels, axis=0, return_inverse=True)[1].ravel()
+        for column in () if self.groups else columns:
+            texts, codes = self.table.coded(column)
+            codes = codes[self.first_rows]
+            mixed, repeats = len(set(zip(codes, labels, strict=True))) - len(texts), len(codes) - len(texts)
+            if max(len(codes) / 5, labels.max() + 2 if self.classes else 3) <= len(texts) and mixed < repeats / 10:
+                found.append(self.table.names[column])
+        return [f"WARNING: {listing(found)} repeats like a patient id; if it is one, add --group-column"] * bool(found)
 
     def where(self, bag: int) -> str:
         return f"{self.table.where(self.first_rows[bag])}: bag {self.ids[bag]!r}"
@@ -82,5 +139,8 @@ class Roster:
             ids=tuple(self.ids),
             groups=self.groups,
             notes=(*table.notes, f"columns: {self._columns}", *left_out, *notes, *self._notes),
+            task=self.task,
+            group_column="" if self.roles.group is None else table.names[self.roles.group],
+            dropped=self.dropped,
             **extras,
         )

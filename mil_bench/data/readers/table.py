@@ -1,8 +1,8 @@
 """A table's cells, whatever file they came from."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,8 @@ class Table:
     separator: str = ","
     positions: dict[str, int] = field(default_factory=dict)  # the bag and label columns, where the layout fixes them
     notes: tuple[str, ...] = ()
+    outputs: tuple[int, ...] = ()  # columns that the format marks as labels, which are never features
+    nominal: tuple[int, ...] = ()  # columns that the format declares as categories
 
     def __post_init__(self) -> None:
         if not len(self.lines):
@@ -45,6 +47,9 @@ class Table:
 
     def where(self, row: int, column: int | None = None) -> str:
         return f"{self.path}, {self.place(row)}" + ("" if column is None else f", column {self.names[column]!r}")
+
+    def rows(self, chosen: np.ndarray) -> "Table":
+        return replace(self, columns=[column.take(chosen) for column in self.columns], lines=self.lines[chosen])
 
     def named(self, keys: Collection[str]) -> list[int]:
         return [column for column, name in enumerate(self.names) if name_key(name) in keys]
@@ -64,10 +69,15 @@ class Table:
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
+def text_column(texts: Sequence[str]) -> pa.Array:
+    return pa.array(texts, pa.large_string())
+
+
 class CellStore:
     """Collects rows of text at a few bytes a cell, where Python's strings would take sixty."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
+        self.width = width
         self._chunks: list[pa.Array] = []
         self._pending: list[str] = []
         self.lines: list[int] = []
@@ -79,10 +89,11 @@ class CellStore:
             self._pack()
 
     def _pack(self) -> None:
-        self._chunks.append(pc.utf8_trim_whitespace(pa.array(self._pending, pa.large_string())))
-        self._pending = []
+        """Column after column within a chunk, which is small enough for the processor's cache."""
+        cells, self._pending = pc.utf8_trim_whitespace(text_column(self._pending)), []
+        self._chunks.append(cells.take(np.arange(len(cells)).reshape(-1, self.width).T.ravel()))
 
-    def columns(self, width: int) -> list[pa.Array]:
+    def columns(self) -> list[pa.Array]:
         self._pack()
-        cells, self._chunks = pa.concat_arrays(self._chunks), []
-        return [cells.take(np.arange(column, len(cells), width)) for column in range(width)]
+        chunks = [(chunk, len(chunk) // self.width) for chunk in self._chunks]
+        return [pa.concat_arrays([chunk.slice(at * rows, rows) for chunk, rows in chunks]) for at in range(self.width)]

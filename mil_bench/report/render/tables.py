@@ -42,6 +42,8 @@ def as_csv(table: Table) -> str:
         columns.append([name, *("" if value == "–" else value for value in values)])
         if any(each.spread is not None for each in entries):
             columns.append([f"{name} {table.spread}", *(each.spread for each in entries)])
+        for side, word in enumerate(("low", "high") if any(each.interval for each in entries) else ()):
+            columns.append([f"{name} {word}", *(each.interval and each.interval[side] for each in entries)])
         if any(each.remark for each in entries):
             columns.append([f"{name} note", *(each.remark for each in entries)])
     return csv_text(zip(*columns, strict=True))

@@ -3,7 +3,13 @@
 from mil_bench.report import captions
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
+from mil_bench.report.figures.outcomes import kaplan_meier, predicted_against_true
 from mil_bench.report.scores import cell_table, score_table
+
+_FIGURES = {
+    "survival": (kaplan_meier, "Each test fold is parted at its median predicted risk, and the folds are pooled."),
+    "regression": (predicted_against_true, "Each bag as predicted by the fold that tested it. The line is equality."),
+}
 
 
 def section(context: Context) -> Section:
@@ -21,4 +27,9 @@ def section(context: Context) -> Section:
         if silent := [row.label for row in main.rows if row not in rows]:
             table.notes.append(f"No instance AUC is stored for {captions.listed(silent)}.")
         found.tables.append(table)
+    for number, column in enumerate(main.columns if main.task in _FIGURES else []):
+        draw, meaning = _FIGURES[main.task]
+        if cells := {row.marked: cell for row in main.rows if (cell := main.cells.get((row, column))) and cell.whole}:
+            caption = f"{meaning} {captions.setting(main.among(main.rows, [column]))}{captions.marks(main)}"
+            found.pictures.append(draw(cells, f"-{number + 1}" * bool(number), column.label, caption))
     return found

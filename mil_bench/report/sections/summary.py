@@ -22,8 +22,7 @@ def section(context: Context, findings: list[str]) -> Section:
         found.text += [" ".join([_leader(first), *first.notes]), *findings]
     if marked := sum(bool(marks(cell, first.metric)) for cell in main.cells.values()):
         found.text.append(
-            f"Predicting one class in most folds, or no better than the majority row: {marked} of {len(main.cells)} "
-            "cells. They are marked under Comparison."
+            f"Marked under Comparison as having learned little or nothing: {marked} of {len(main.cells)} cells."
         )
     found.tables = [_table(context, ranking) for ranking in context.rankings if not ranking.block.empty]
     if first.block.shape[1] >= 3:

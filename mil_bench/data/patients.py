@@ -1,0 +1,64 @@
+"""`--bag-per-group`: one bag of all a patient's slides."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mil_bench.data.dataset import Bags, Coordinates, Dataset, MemoryBags
+from mil_bench.errors import InputError
+from mil_bench.text import digest
+
+
+class JoinedBags:
+    def __init__(self, whole: Bags, members: list[np.ndarray]) -> None:
+        self.whole, self.members, self.width = whole, members, whole.width
+        self.sizes = np.array([whole.sizes[own].sum() for own in members])
+        self.fingerprint = digest([whole.fingerprint, [own.tolist() for own in members]])
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return np.concatenate([self.whole[member] for member in self.members[index]])
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
+
+
+@dataclass(frozen=True)
+class JoinedCoordinates:
+    whole: Coordinates
+    members: list[np.ndarray]
+
+    def __getitem__(self, index: int) -> np.ndarray | None:
+        parts = [part for member in self.members[index] if (part := self.whole[member]) is not None]
+        return np.concatenate(parts) if len(parts) == len(self.members[index]) else None
+
+
+def bag_per_group(dataset: Dataset) -> Dataset:
+    if not dataset.groups:
+        raise InputError(f"{dataset.name} has no patients to make bags of. Name their column with --group-column.")
+    listed: dict[str, list[int]] = {}
+    for index, group in enumerate(dataset.groups):
+        listed.setdefault(group, []).append(index)
+    members = [np.array(own) for own in listed.values()]
+    for group, (first, *others) in listed.items():
+        for other in others:
+            if not np.array_equal(dataset.labels[first], dataset.labels[other], equal_nan=True):
+                raise InputError(
+                    f"{dataset.name}: {dataset.ids[first]!r} and {dataset.ids[other]!r} have different labels, so they "
+                    f"cannot be one bag of {group!r}."
+                )
+    joined, truth = JoinedBags(dataset.bags, members), dataset.instance_labels
+    return replace(
+        dataset,
+        bags=MemoryBags(list(joined)) if isinstance(dataset.bags, MemoryBags) else joined,
+        labels=dataset.labels[[own[0] for own in members]],
+        ids=tuple(listed),
+        groups=tuple(listed),
+        instance_labels=truth and [np.concatenate([truth[member] for member in own]) for own in members],
+        coordinates=dataset.coordinates and JoinedCoordinates(dataset.coordinates, members),
+        slides=tuple({dataset.ids[member]: int(dataset.bags.sizes[member]) for member in own} for own in members),
+        notes=(*dataset.notes, f"each bag is one {dataset.group_column or 'group'}, joined from {len(dataset)} bags"),
+    )

@@ -1,0 +1,61 @@
+"""The tables in which a split names each bag's side: train, val or test."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from mil_bench.data.readers.columns import SPLIT_NAMES
+from mil_bench.data.readers.labels import MISSING
+from mil_bench.data.readers.table import Table, name_key, text_column
+
+SIDES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_WIDE = re.compile(rf"({'|'.join(SIDES)})(|ids?|slides?|slideid|(slide)?path|labels?)")
+WIDE_KEYS = frozenset(side + rest for side in SIDES for rest in ("label", "slidepath"))  # bare sides are also values
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+def side_of(text: str) -> str | None:
+    """Empty for a bag that the fold leaves unused, and None for a word that is no side."""
+    return "" if text.casefold() in MISSING | {"unused", "none"} else SIDES.get(name_key(text))
+
+
+def side_columns(table: Table, by_fold_only: bool = False) -> list[int]:
+    """The columns that hold sides, as Patho-Bench's fold_0, fold_1 or torchmil's split, in order of their numbers."""
+    numbers = {}
+    for column, key in enumerate(map(name_key, table.names)):
+        named = (found := re.fullmatch(r"(fold|split)(\d+)", key)) or (key in SPLIT_NAMES and not by_fold_only)
+        if named and {"train", "test"} & set(map(side_of, table.coded(column)[0])):
+            numbers[column] = int(found[2]) if found else -1
+    by_fold = [column for column in sorted(numbers, key=numbers.__getitem__) if numbers[column] >= 0]
+    return by_fold or list(numbers)
+
+
+def stacked(table: Table) -> Table | None:
+    """A table with a column for each side, as one with a row for each bag: its id, its label and its side.
+
+    A side's column lists ids (CLAM, TransMIL, MIL_BASELINE), or marks those of the first column with True.
+    """
+    found = {column: match for column, name in enumerate(table.names) if (match := _WIDE.fullmatch(name_key(name)))}
+    ids = {SIDES[match[1]]: column for column, match in found.items() if "label" not in match[2]}
+    labels = {SIDES[match[1]]: column for column, match in found.items() if "label" in match[2]}
+    if "train" not in ids or len(ids) < 2 or len(table.names) > len(found) + 1:
+        return None
+    texts = {column: table.strings(column).to_pylist() for column in range(len(table.names))}
+    marks = 0 not in found and all(text.casefold() in _TRUTH for column in ids.values() for text in texts[column])
+    rows = [
+        (row, texts[0][row] if marks else text, texts[labels[side]][row] if side in labels else "", side)
+        for side, column in ids.items()
+        for row, text in enumerate(texts[column])
+        if (_TRUTH[text.casefold()] if marks else text.casefold() not in MISSING)
+    ]
+    by_path = any("path" in match[2] for match in found.values())
+    names = ["slide_path" if by_path else "slide_id", "label", "fold_0"]
+    columns = [text_column([str(row[place]) for row in rows]) for place in (1, 2, 3)]
+    return replace(
+        table, names=names, columns=columns, lines=table.lines[np.array([row[0] for row in rows], dtype=int)]
+    )

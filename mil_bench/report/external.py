@@ -1,0 +1,45 @@
+"""The scores on an external cohort, as a comparison of their own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mil_bench.report.cells import Cell, Column, Comparison, Row
+from mil_bench.report.collect import collect
+from mil_bench.store.record import Record
+
+
+def _on_external(record: Record) -> Record:
+    assert record.external
+    other, name = record.external, f"{record.dataset.name} on {record.external.name}"
+    dataset = replace(record.dataset, name=name, fingerprint=record.dataset.fingerprint + other.fingerprint)
+    record = replace(record, dataset=dataset, test=other.bags, test_groups=other.groups, labels=other.labels)
+    return replace(record, probabilities=other.probabilities, scores={}, tuning=None)
+
+
+def _averaged(cell: Cell) -> Cell:
+    """One model, whose prediction is the mean of the folds'."""
+    if not cell.whole:
+        return cell
+    mean = np.mean([record.arrays[1] for record in cell.records], 0)
+    return Cell((replace(cell.records[0], probabilities=mean.tolist()),), 1, 1)
+
+
+def external_comparison(records: Sequence[Record]) -> Comparison | None:
+    """Two columns for each cohort: the mean of the fold models' scores, and the score of their mean prediction."""
+    if not (scored := [_on_external(record) for record in records if record.external]):
+        return None
+    found = collect(scored)
+    found, columns, cells = found.among(found.rows), [], dict[tuple[Row, Column], Cell]()
+    for column in found.columns:
+        own = {row: cell for (row, place), cell in found.cells.items() if place == column}
+        several = any(cell.expected > 1 for cell in own.values())
+        each, joint = (replace(column, label=f"{column.label}, {words}") for words in ("each fold", "averaged"))
+        columns += [each, joint] if several else [column]
+        cells |= {(row, each if several else column): cell for row, cell in own.items()}
+        cells |= {(row, joint): _averaged(cell) for row, cell in own.items() if several}
+    overlaps = dict.fromkeys(record.external.overlap for record in scored if record.external)
+    notes = ["Each fold: the mean score of the folds' models. Averaged: the score of their mean prediction."]
+    notes = notes * (len(columns) > len(found.columns)) + list(filter(None, overlaps))
+    return replace(found, columns=columns, cells=cells, notes=(*found.notes, *notes))

@@ -1,0 +1,63 @@
+"""Out-of-fold predictions against the outcomes, a panel for each model."""
+
+import numpy as np
+from scipy import stats
+
+from mil_bench.report.cells import Cell
+from mil_bench.report.document import Picture
+from mil_bench.report.figures.style import canvas, drawable, panels, picture
+
+ACROSS = 4
+
+
+def out_of_fold(cell: Cell) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Labels, predictions, and whether each is above its fold's median. A bag counts the first time it is tested."""
+    parts = [
+        (labels, values[:, 0], values[:, 0] > np.median(values)) for labels, values in (r.arrays for r in cell.records)
+    ]
+    firsts = np.unique([bag for record in cell.records for bag in record.test], return_index=True)[1]
+    labels, values, high = (np.concatenate(each)[firsts] for each in zip(*parts, strict=True))
+    return labels, values, high
+
+
+def risk_groups(cell: Cell) -> tuple[dict[str, stats.CensoredData], float]:
+    """The times of each group that has a bag, and the log-rank test's p-value."""
+    labels, _, high = out_of_fold(cell)
+    sides = {"low risk": labels[~high], "high risk": labels[high]}
+    groups = {
+        name: stats.CensoredData.right_censored(own[:, 0], own[:, 1] == 0) for name, own in sides.items() if len(own)
+    }
+    return groups, float(stats.logrank(*groups.values()).pvalue) if len(groups) == 2 else np.nan
+
+
+def kaplan_meier(cells: dict[str, Cell], name: str, title: str, caption: str) -> Picture:
+    across = min(ACROSS, len(cells))
+    with canvas(0.6 + 2.7 * across, 0.5 + 2.2 * -(-len(cells) // across)) as figure:
+        for axes, (label, cell) in zip(panels(figure, len(cells), across, sharey=True), cells.items(), strict=True):
+            groups, p = risk_groups(cell)
+            for (group, times), color, dash in zip(groups.items(), ("#0072B2", "#D55E00"), ("-", "--"), strict=False):
+                curve = stats.ecdf(times).sf
+                steps = np.append(0, curve.quantiles), np.append(1, curve.probabilities)
+                axes.step(*steps, dash, where="post", color=color, label=f"{group} ({len(times)})")
+            axes.set(
+                ylim=(0, 1.03),
+                title=f"{drawable(label, 30)}\n" + ("no test" if np.isnan(p) else f"log-rank p = {p:.2g}"),
+            )
+            axes.legend(loc="lower left", fontsize=7)
+        figure.supxlabel("Time", fontsize=9)
+        figure.supylabel("Share without the event", fontsize=9)
+        return picture(figure, f"kaplan-meier{name}", f"Kaplan–Meier curves: {title}", caption)
+
+
+def predicted_against_true(cells: dict[str, Cell], name: str, title: str, caption: str) -> Picture:
+    across = min(ACROSS, len(cells))
+    with canvas(0.6 + 2.5 * across, 0.5 + 2.4 * -(-len(cells) // across)) as figure:
+        grid = panels(figure, len(cells), across, sharex=True, sharey=True)
+        for axes, (label, cell) in zip(grid, cells.items(), strict=True):
+            targets, predictions, _ = out_of_fold(cell)
+            axes.plot(*[[targets.min(), targets.max()]] * 2, color="#999999", linewidth=1)
+            axes.plot(targets, predictions, ".", color="#0072B2", markersize=4, alpha=0.6)
+            axes.set_title(drawable(label, 30))
+        figure.supxlabel("True", fontsize=9)
+        figure.supylabel("Predicted", fontsize=9)
+        return picture(figure, f"predicted{name}", f"Predicted against true: {title}", caption)

@@ -1,0 +1,42 @@
+"""The config that reproduces a report."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mil_bench.config import config_text
+from mil_bench.report.cells import Comparison
+
+
+def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:
+    """What stored results can tell, and remarks on what they cannot."""
+    rows, cells, remarks = everything.rows, everything.cells.values(), []
+    shared = {
+        name: value for name, value in rows[0].overrides.items() if all(r.overrides.get(name) == value for r in rows)
+    }
+    if any(row.overrides != shared for row in rows):
+        remarks.append("Some rows were run with further flags, which their labels give. Run those apart.")
+    if any(not row.model.revision.isdecimal() for row in rows):
+        remarks.append("Add the --plugin files of your own models.")
+    datasets: dict[str, Any] = {}
+    for (_, column), cell in everything.cells.items():
+        facts = cell.records[0].design
+        datasets[column.name] = {
+            **{name: facts[name] for name in ("splits",) if name in facts},
+            **facts.get("source", {}),
+        }
+        shared |= {"allow_shared_groups": True} if "shared_groups" in facts else {}
+    if any(column.domain == "own" or column.own_splits for column in everything.columns):
+        remarks.append("Check the paths: results keep only the name of a file that lies outside the working folder.")
+    if (repeats := min(cell.repeats for cell in cells)) > 1 and not any(c.own_splits for c in everything.columns):
+        shared["repeats"] = repeats
+    models = list(dict.fromkeys(row.model.spec for row in rows))
+    return {"protocol": everything.protocol, **shared, "models": models, "datasets": datasets}, remarks
+
+
+def reproducing_config(everything: Comparison, folder: Path, given: Mapping[str, Any] | None) -> str:
+    """`given` holds the arguments of the run that the report is on, if it is on one."""
+    config, remarks = (dict(given), []) if given else _from_records(everything)
+    if all(table in ({}, {"path": name}) for name, table in config["datasets"].items()):
+        config["datasets"] = list(config["datasets"])
+    return config_text(config, folder, ["python bench.py --config THIS_FILE", *remarks])

@@ -1,0 +1,22 @@
+"""Scores and intervals on an external cohort."""
+
+from dataclasses import replace
+
+from mil_bench.report.cells import Comparison
+from mil_bench.report.context import Context
+from mil_bench.report.document import Section
+from mil_bench.report.scores import score_table
+from mil_bench.report.sections.intervals import interval_table
+
+
+def section(context: Context, external: Comparison | None) -> Section:
+    found = Section("External cohort")
+    if external is None:
+        return found
+    versus = next((row for row in external.rows if row.model.spec == context.versus.model.spec), external.rows[0])
+    for metric in context.metrics:
+        found.tables.append(score_table(external, metric, "external", found.title))
+        if len(external.rows) > 1:
+            table = interval_table(external, metric, versus, "external-intervals", f"{found.title}, differences")
+            found.tables.append(replace(table, detail=metric != context.metrics[0]))
+    return found

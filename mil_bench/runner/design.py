@@ -1,0 +1,90 @@
+"""A dataset's folds, and what its records say of how they came about."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mil_bench.data.dataset import Dataset
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers.checks import listing
+from mil_bench.data.readers.labels import folded
+from mil_bench.data.readers.names import bare_name
+from mil_bench.data.readers.splits import given_splits
+from mil_bench.data.splits import Split, with_validation
+from mil_bench.errors import InputError
+from mil_bench.store.record import External
+from mil_bench.tasks import TASKS
+from mil_bench.text import digest
+from mil_bench.training.protocols import PROTOCOLS
+from mil_bench.training.settings import FOLDS, RunSettings
+
+
+def splits_file(dataset: Dataset, settings: RunSettings) -> Path | None:
+    """--splits, or else the dataset's own unless --folds or --repeats asks for new ones."""
+    if settings.splits:
+        return Path(settings.splits).expanduser()
+    return None if settings.folds or settings.repeats else dataset.splits
+
+
+def make_splits(dataset: Dataset, settings: RunSettings, reading: ReadOptions) -> list[list[Split]]:
+    """[repeat][fold]. Repeat r shuffles with the seed plus r, so more repeats leave the earlier ones as they were."""
+    if file := splits_file(dataset, settings):
+        repeats = given_splits(file, dataset, reading, settings.allow_shared_groups)
+    else:
+        cut, folds = PROTOCOLS[settings.protocol].folds, settings.folds or FOLDS
+        repeats = [cut(dataset, folds, settings.seed + repeat) for repeat in range(settings.repeats or 1)]
+    for repeat, splits in enumerate(repeats):
+        for fold, split in enumerate(splits):
+            if settings.select == "val" and len(split.train) and not split.given_validation:
+                split = splits[fold] = with_validation(dataset, split, settings.seed + repeat)
+            if lack := TASKS[dataset.task].lack(dataset, split.train, split.test) if len(split.test) else "test bag":
+                raise InputError(f"{dataset.name}: fold {fold} of repeat {repeat} has no {lack}. Use other folds.")
+    return repeats
+
+
+def hash_splits(repeats: list[list[Split]], bags: int) -> str:
+    """Of each fold's test bags, and of its other bags where they do not follow from those and from the settings."""
+
+    def parts(split: Split) -> list[Any]:
+        given = split.given_validation or len(split.train) + len(split.validation) + len(split.test) < bags
+        return [split.test.tolist(), split.train.tolist(), split.validation.tolist()] if given else split.test.tolist()
+
+    return digest([list(map(parts, splits)) for splits in repeats], 8)
+
+
+def describe_design(dataset: Dataset, file: Path | None, repeats: list[list[Split]]) -> dict[str, Any]:
+    design: dict[str, Any] = {"splits": file.resolve().name} if file else {}
+    if dataset.domain == "own":
+        design["grouped_by"] = dataset.group_column or "group" if dataset.groups else ""
+    shared = set()
+    for split in (split for splits in repeats for split in splits if file):
+        sides = [np.unique(dataset.group_numbers[part]) for part in (split.train, split.validation, split.test)]
+        shared |= set(np.flatnonzero(np.bincount(np.concatenate(sides)) > 1))
+    return design | ({"shared_groups": len(shared)} if shared else {})
+
+
+def _overlap(first: Dataset, second: Dataset) -> str:
+    def ids(dataset: Dataset) -> list[str]:
+        return [bare_name(name) for names in dataset.slides or [dataset.ids] for name in names]
+
+    found = []
+    for what, names in (("ids", ids), ("patients", lambda dataset: dataset.groups or ())):
+        known = set(map(folded, names(first)))
+        if both := [name for name in dict.fromkeys(names(second)) if folded(name) in known]:
+            found.append(f"{len(both)} of its {what} ({listing(both, 3)})")
+    known = set(getattr(first.bags, "digests", ()))
+    if same := len(known.intersection(getattr(second.bags, "digests", ()))):
+        found.append(f"the features of {same} of its bags")
+    return (
+        f"{second.name} shares {' and '.join(found)} with {first.name}, so it may not be independent." if found else ""
+    )
+
+
+def describe_external(dataset: Dataset) -> External | None:
+    if (other := dataset.external) is None:
+        return None
+    groups = list(other.groups) if other.groups else None
+    return External(
+        other.name, other.fingerprint, list(other.ids), groups, other.labels.tolist(), _overlap(dataset, other)
+    )
