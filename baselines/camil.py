@@ -56,6 +56,7 @@ class CAMIL(MILModel):
     )
     revision = 1
     groups = ("paper",)
+    recipe = {"rescale": True}
     order_dependent = True
     uses_coordinates = True
 

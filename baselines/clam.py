@@ -44,6 +44,7 @@ class CLAM(MILModel):
     )
     revision = 1
     groups = ("paper",)
+    recipe = {"lr": 3e-3}
     paper_options = without_classes = {"bag_loss_only": True}
     branch_per_class = False
 
@@ -80,4 +81,4 @@ class MultiBranchCLAM(CLAM):
     revision = 1
     groups = ("paper",)
     branch_per_class = True
-    recipe = {"lr": 3e-4}
+    recipe = {"lr": 1e-3}

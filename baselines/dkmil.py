@@ -147,7 +147,7 @@ class DKMIL(MILModel):
     groups = ("paper",)
     graph = True
     max_instances = 4096
-    recipe = {"lr": 3e-3}
+    recipe = {"lr": 1e-2, "rescale": True}
     reference_sizes: Tensor
     reference_columns: Tensor
 

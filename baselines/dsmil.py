@@ -23,7 +23,7 @@ class DSMIL(MILModel):
     )
     revision = 1
     groups = ("paper",)
-    recipe = {"lr": 3e-3}
+    recipe = {"lr": 1e-2, "rescale": True}
 
     def __init__(self, in_dim: int, num_classes: int) -> None:
         super().__init__()

@@ -36,7 +36,7 @@ class DTFDMIL(MILModel):
     revision = 1
     groups = ("paper",)
     order_dependent = True
-    recipe = {"lr": 3e-4}
+    recipe = {"lr": 3e-3}
     paper_options = {"consecutive": True, "distil": False, "stop_gradient": False}
 
     def __init__(

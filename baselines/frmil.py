@@ -38,7 +38,7 @@ class FRMIL(MILModel):
     revision = 1
     groups = ("paper",)
     order_dependent = True
-    recipe = {"lr": 3e-3}
+    recipe = {"lr": 1e-2}
     paper_options = without_classes = {"bag_loss_only": True}
 
     def __init__(self, in_dim: int, num_classes: int, margin: float = 8.48, bag_loss_only: bool = False) -> None:

@@ -20,7 +20,6 @@ class GAMIL(MILModel):
     citation = "Ilse, Tomczak and Welling, Attention-based Deep Multiple Instance Learning, ICML 2018"
     revision = 1
     groups = ("paper",)
-    recipe = {"lr": 3e-4}
     paper_options = {"activation": "relu"}
 
     def __init__(

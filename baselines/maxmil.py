@@ -13,7 +13,7 @@ class MaxMIL(MeanMIL):
     display_name = "MaxMIL"
     revision = 1
     groups = ("paper",)
-    recipe = {"lr": 3e-4}
+    recipe = {"lr": 3e-3, "rescale": True}
 
     def pool(self, instance_logits: Tensor, bags: Batch) -> Tensor:
         return bags.max(instance_logits)

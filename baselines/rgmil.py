@@ -77,7 +77,7 @@ class RGMIL(MILModel):
     setup_follows_epochs = True
     without_classes = {"search": False}  # its reward is accuracy
     max_instances = 4096
-    recipe = {"lr": 3e-4}
+    recipe = {"lr": 3e-3}
 
     def __init__(
         self, in_dim: int, num_classes: int, search: bool = True, threshold: float = 0.65, depth: int = 2

@@ -131,7 +131,7 @@ class TADGraph(MILModel):
     revision = 2
     groups = ("paper",)
     graph = True
-    recipe = {"lr": 3e-4}
+    recipe = {"lr": 3e-3, "rescale": True}
     without_classes = {"uniformity_weight": 0.0}
     paper_options = {"information_weight": 0.1, "uniformity_weight": 0.0, "detach_gate": False}
 

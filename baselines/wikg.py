@@ -40,7 +40,7 @@ class WiKG(MILModel):
     revision = 1
     groups = ("paper",)
     graph = True
-    recipe = {"lr": 3e-4}
+    recipe = {"lr": 1e-4}
     paper_options = {"dropout": 0.1}
 
     def __init__(self, in_dim: int, num_classes: int, neighbors: int = 6, dropout: float = 0.3) -> None:

@@ -2,9 +2,10 @@
 
     python benchmarks/choose_defaults.py [--models NAME ...] [--plugin FILE.py]
 
-It walks the search space of `--protocol tuned`, in the same order. The first three trials are the start and its
-nearest settings, and each later one is the nearest untried setting to the best so far. The folds are kept in
-results/tuning, so with the committed ones this trains nothing. The exit status is 1 if a default is not its winner.
+It walks the search space of `--protocol tuned` in the same order, but moves only the training settings: a model's
+options stay its source's. The first three trials are the start and its nearest settings, and each later one is the
+nearest untried setting to the best so far. The folds are kept in results/tuning, so with the committed ones this trains
+nothing. The exit status is 1 if a default is not its winner.
 """
 
 import argparse
@@ -31,18 +32,20 @@ from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import Spec, parse_spec, parse_specs
 
 DATASETS = ("news.cg", "news.ra", "web1", "mutagenesis2")  # none is among the paper's 24, and the last is dense
-FOLDS, TRIALS = 3, 7  # the first three of the five folds
+FOLDS, TRIALS = 3, 6  # the first three of the five folds
 START = {"lr": 1e-3, "rescale": False}
 OWN_START = {"dgrmil": {"lr": 1e-4, "rescale": True}}  # its official rate; without rescaling it learns nothing
 
 
-def standing(records: list[mil_bench.Record]) -> tuple[bool, float]:
-    """Whether the setting learns, and then its merit. It must predict two classes in every Newsgroups fold and in most
-    folds of each other set."""
+def standing(records: list[mil_bench.Record]) -> tuple[int, float]:
+    """On how many datasets the setting learns, and then its merit.
+
+    To learn is to predict both classes: in every fold of a Newsgroups set, and in most folds of another.
+    """
     if any(record.error for record in records):
-        return False, 0.0
+        return 0, 0.0
     stuck = Counter(record.dataset.name for record in records if record.one_class)
-    learns = all(not name.startswith("news") and 2 * count < FOLDS for name, count in stuck.items())
+    learns = sum(stuck[name] <= (0 if name.startswith("news") else FOLDS // 2) for name in DATASETS)
     return learns, round(fmean(merit(Classification.tuning_metrics(), *record.arrays) for record in records), 9)
 
 
@@ -66,9 +69,9 @@ def main() -> int:
     )
     models = {spec.entry.name: spec for spec in parse_specs(args.models, FAIR, {})}
     starts = {name: parse_spec(name, FAIR, {}, OWN_START.get(name, START)) for name in models}
-    tried: dict[str, dict[str, tuple[tuple[bool, float], Spec]]] = {name: {} for name in models}
+    tried: dict[str, dict[str, tuple[tuple[int, float], Spec]]] = {name: {} for name in models}
 
-    def best(name: str) -> tuple[tuple[bool, float], Spec]:
+    def best(name: str) -> tuple[tuple[int, float], Spec]:
         return max(tried[name].values(), key=lambda pair: pair[0])
 
     def on(dataset: mil_bench.Dataset, spec: Spec) -> Spec:
@@ -78,7 +81,10 @@ def main() -> int:
 
     for trial in range(args.trials):
         centres = {name: starts[name] if trial < 3 else best(name)[1] for name in models}
-        specs = [next(s for s in nearby(centres[name]) if s.info.spec not in tried[name]) for name in models]
+        specs = [
+            next(s for s in nearby(centres[name]) if not s.options and s.info.spec not in tried[name])
+            for name in models
+        ]
         jobs = [job for d in datasets for job in plan([d], [on(d, s) for s in specs], RunSettings(), ReadOptions())]
         records = work.do(job for job in jobs if job.record.fold < FOLDS)
         for spec in specs:
@@ -93,7 +99,7 @@ def main() -> int:
             [name, winner.recipe.lr, winner.recipe.rescale, learns, f"{value:.3f}", f"{rates[0]} to {rates[-1]}"]
         )
         rows[-1].append("yes" if winner.info.spec == default.info.spec else f"no, {winner.info.spec}")
-    header = ["model", "lr", "rescale", "learns", "merit", "rates tried", "is the default"]
+    header = ["model", "lr", "rescale", "sets learned", "merit", "rates tried", "is the default"]
     print(tabulate(rows, header, "github", disable_numparse=True))
     return int(any(row[-1] != "yes" for row in rows))
 

@@ -37,6 +37,7 @@ class GDFMIL(MILModel):
     )
     revision = 2
     groups = ("paper",)
+    recipe = {"lr": 3e-4}
     focus = True
     graph = True
     search_space = {**DEFAULT_SPACE, "clusters": SIZES, "neighbors": SIZES}
