@@ -5,6 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -61,3 +63,28 @@ def test_links_lead_somewhere(page):
         if section:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert section in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_tasks():
+    run_commands("tasks.md")
+    assert pd.read_csv("reports/local/fair/scores.csv").rmse.between(1, 10).all()
+
+
+def test_published_cohorts(capsys):
+    for folder in ("features/h5_files", "dataset_csv", "splits/task_100"):
+        Path(folder).mkdir(parents=True)
+    random, ids = np.random.default_rng(0), [f"slide_{number:02}" for number in range(30)]
+    for number, name in enumerate(ids):
+        with h5py.File(f"features/h5_files/{name}.h5", "w") as file:
+            file["features"], file["coords"] = random.normal(number % 2, size=(4, 5)), random.integers(999, size=(4, 2))
+    table = pd.DataFrame({"case_id": ids, "slide_id": ids, "label": ["normal", "tumor"] * 15, "grade": [1, 2, 3] * 10})
+    table[:20].to_csv("dataset_csv/cohort.csv", index=False)
+    table[20:].to_csv("dataset_csv/other_hospital.csv", index=False)
+    sides = {"train": ids[:10], "val": ids[10:14], "test": ids[14:20]}
+    pd.DataFrame({side: pd.Series(own) for side, own in sides.items()}).to_csv("splits/task_100/splits_0.csv")
+    run_commands("published-cohorts.md")
+    assert "cohort on other_hospital" in capsys.readouterr().out
+    assert all(record.test == sides["test"] for record in mil_bench.load_results("results/local"))
+    Path("run.toml").write_text(blocks("published-cohorts.md", "toml")[0])
+    assert main(["--config", "run.toml", "--epochs", "2"]) == 0
+    assert pd.read_csv("reports/local/fair/scores.csv").dataset.nunique() == 2

@@ -59,7 +59,7 @@ def design(comparison: Comparison) -> list[str]:
     said = []
     for (_, column), cell in comparison.cells.items():
         facts = cell.records[0].design
-        parts = [f"splits from {facts['splits']}"] if "splits" in facts else []
+        parts = [f"folds as given in '{facts['splits']}'"] if "splits" in facts else []
         if "grouped_by" in facts and "shared_groups" not in facts:
             parts += ["seeded folds"] * (not parts)
             parts.append(f"grouped by {facts['grouped_by']}" if facts["grouped_by"] else "bags not grouped")
@@ -67,7 +67,7 @@ def design(comparison: Comparison) -> list[str]:
             parts.append(
                 f"with {count(shared, 'group')} ({facts.get('grouped_by')}) on both sides, which inflates scores"
             )
-        said += [(", ".join(parts), column.label)] * bool(parts)
+        said += [(", ".join(parts), column.name)] * bool(parts)
     by_text = grouped(dict.fromkeys(said), lambda pair: pair[0])
     return [f"{listed((label for _, label in found), 6)}: {text}." for text, found in by_text.items()]
 

@@ -8,12 +8,16 @@ import numpy as np
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.collect import collect
 from mil_bench.store.record import Record
+from mil_bench.text import digest
 
 
 def _on_external(record: Record) -> Record:
     assert record.external
     other, name = record.external, f"{record.dataset.name} on {record.external.name}"
-    dataset = replace(record.dataset, name=name, fingerprint=record.dataset.fingerprint + other.fingerprint)
+    given = record.settings["own_splits"] and record.settings["splits"]
+    fingerprint = digest([record.dataset.fingerprint, other.fingerprint, given])
+    dataset = replace(record.dataset, name=name, fingerprint=fingerprint)
+    record = replace(record, settings={**record.settings, "own_splits": False})  # the caption names them
     record = replace(record, dataset=dataset, test=other.bags, test_groups=other.groups, labels=other.labels)
     return replace(record, probabilities=other.probabilities, scores={}, tuning=None)
 

@@ -99,7 +99,7 @@ def score_table(
         used += "".join(found)
     references = reference_rows(comparison)
     for label, cells_by_column in references.items():
-        entries = [entry(cells_by_column.get(c), lambda cell: cell.scores(metric)) for c in comparison.columns]
+        entries = [entry(cells_by_column.get(c), lambda cell: cell.scores(metric), metric) for c in comparison.columns]
         rows.append([Entry(label), *entries])
     notes = [_REFERENCES[label] for label in references]
     notes += [f"A score marked {mark} {meaning}." for mark, meaning in meanings(comparison).items() if mark in used]

@@ -21,10 +21,7 @@ from mil_bench.training.settings import FOLDS, RunSettings
 
 
 def splits_file(dataset: Dataset, settings: RunSettings) -> Path | None:
-    """--splits, or else the dataset's own unless --folds or --repeats asks for new ones."""
-    if settings.splits:
-        return Path(settings.splits).expanduser()
-    return None if settings.folds or settings.repeats else dataset.splits
+    return dataset.splits or (Path(settings.splits).expanduser() if settings.splits else None)
 
 
 def make_splits(dataset: Dataset, settings: RunSettings, reading: ReadOptions) -> list[list[Split]]:

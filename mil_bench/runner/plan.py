@@ -93,7 +93,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
             moved = {name: actual[name] for name in settings.recipe_overrides if actual[name] != usual[name]}
             overrides = {
                 **{name: value for name, value in moved.items() if name not in spec.info.options},
-                **settings.other_overrides,
+                **{name: value for name, value in settings.other_overrides.items() if not (file and name == "folds")},
                 **({"splits": splits_hash} if file else {}),
             }
             parts = [info.fingerprint, spec.info.name, spec.info.revision, spec.options, stored]

@@ -153,7 +153,7 @@ def run(
 
     with ExitStack() as stack:
         client = stack.enter_context(connect(scheduler)) if scheduler else None
-        loaded, tables = load_cohorts(sources, shared, data_dir)
+        loaded, tables = load_cohorts(sources, shared, data_dir, bool(splits or folds or repeats))
         say("\n".join(each.describe() for dataset in loaded for each in (dataset, dataset.external) if each))
         _check_tasks(loaded, specs, settings, say)
         if reports is not None:

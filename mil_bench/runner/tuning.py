@@ -161,7 +161,7 @@ def plan_tuning(
                     first.record,
                     key=key,
                     settings={**first.record.settings, "protocol": settings.protocol, "trials": budget},
-                    overrides={**first.record.overrides, **settings.other_overrides},
+                    overrides=first.record.overrides | ({} if budget == TRIALS else {"trials": budget}),
                 )
                 refits = [
                     first,

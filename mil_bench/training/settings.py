@@ -72,7 +72,6 @@ class RunSettings:
     def other_overrides(self) -> dict[str, Any]:
         """The other settings that differ from their defaults, which label a row in a report."""
         defaults = {"folds": FOLDS, "seed": SEED, "select": "last", "patience": None, "max_instances": None}
-        defaults["trials"] = TRIALS
         return {
             name: getattr(self, name) for name, usual in defaults.items() if getattr(self, name) not in (None, usual)
         }

@@ -66,7 +66,7 @@ def test_one_test_set_gets_bootstrap_intervals_and_every_table_tells_of_shared_p
     )
     tables = Path("reports/local/fair/tables")
     for path in tables.glob("*.md"):
-        assert "splits from split.csv, with 1 group (case" in path.read_text(), path.name
+        assert "given in 'split.csv', with 1 group (case" in path.read_text(), path.name
 
     def auc(record, patients):
         rows = np.concatenate([[2 * each, 2 * each + 1] for each in patients])
@@ -205,3 +205,12 @@ def test_the_command_that_train_prints_works(capsys):
     )
     command = capsys.readouterr().out.splitlines()[-1].replace("FILE", "t.csv")
     assert main(shlex.split(command)[1:]) == 0
+
+
+def test_a_named_datasets_own_split_beats_the_folds_of_the_run():
+    data = toy_dataset(36)
+    write_table("t.csv", data)
+    sides = write_split(data)
+    named = {"given": {"path": "t.csv", "splits": "split.csv"}, "drawn": {"path": "t.csv"}}
+    given, *drawn = mil_bench.run(named, "meanmil", folds=2, reports=None, **QUICK)
+    assert (given.dataset.name, given.test, len(drawn)) == ("given", sides[2], 2)
