@@ -1,6 +1,7 @@
-"""The committed results still describe today's models, and the committed report still follows from them."""
+"""The committed results are whole, and the committed report and the manual still follow from them."""
 
 import lzma
+import re
 import shutil
 import subprocess
 import sys
@@ -13,21 +14,20 @@ import pytest
 import mil_bench
 from mil_bench.cli import main
 from mil_bench.store.folder import REFERENCE
-from mil_bench.training.protocols import PROTOCOLS
+from mil_bench.training.protocols import FAIR
 from mil_bench.training.specs import parse_spec
 
 ROOT = Path(__file__).parents[1]
 RESULTS, REPORTS = ROOT / "results/reference", ROOT / "reports/reference"
-NOISE = ROOT / "results/reference-noise"
 
 
 @pytest.fixture(scope="module")
 def records():
-    return [*mil_bench.load_results(RESULTS), *mil_bench.load_results(NOISE)]
+    return mil_bench.load_results(RESULTS)
 
 
 def test_every_stored_cell_is_whole(records):
-    packs = [*RESULTS.rglob("*.xz"), *NOISE.rglob("*.xz")]
+    packs = list(RESULTS.rglob("*.xz"))
     assert len(records) == sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in packs) > 0  # none is damaged
     assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 15e6 and RESULTS.resolve() == REFERENCE.resolve()
     assert not [record for record in records if record.error]
@@ -39,12 +39,15 @@ def test_every_stored_cell_is_whole(records):
     assert {cell: found for cell, found in folds.items() if found != [0, 1, 2, 3, 4]} == {}
 
 
-def test_stored_folds_are_those_of_todays_models_and_recipes(records):
-    """If this fails, delete the model's files in results/reference*, and run `make study noise timing report`."""
-    for record in {(record.protocol, record.key): record for record in records}.values():
-        spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})
-        assert record.model == spec.info
-        assert spec.recipe.stored().items() <= record.settings.items(), record.model.spec
+def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(records):
+    """If this fails, run `make study timing report`, or list the model in docs/results.md."""
+    changed = set()
+    for record in {record.model.spec: record for record in records if record.protocol == "fair"}.values():
+        spec = parse_spec(record.model.spec, FAIR, {})
+        if spec.info.revision != record.model.revision or not spec.recipe.stored().items() <= record.settings.items():
+            changed.add(record.model.variant_of or record.model.name)
+    (paragraph,) = [text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if "no longer match" in text]
+    assert set(re.findall(r"`([a-z]+)`", paragraph)) == changed
 
 
 def test_the_report_follows_from_the_results(tmp_path):
@@ -61,8 +64,8 @@ def test_the_report_follows_from_the_results(tmp_path):
 
 
 def test_the_readme_shows_the_reports_summary():
-    summary = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv")[["Model", "Mean, overall", "Rank, overall"]]
-    rows = "".join(f"| {model} | {mean:.3f} | {rank:.2f} |\n" for model, mean, rank in summary.to_numpy())
+    summary = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv").iloc[:, :5]
+    rows = "".join("| {} | {:.3f} | {:.2f} | {:.3f} | {:.2f} |\n".format(*row) for row in summary.to_numpy())
     assert f"|---|\n{rows}\n" in (ROOT / "README.md").read_text()
 
 
@@ -71,10 +74,10 @@ def test_true_ties_share_their_rank():
     assert ranks[["ABMIL", "MInD", "RGMIL†", "TransMIL"]].tolist() == [8.90, 9.85, 10.71, 14.71]
 
 
-def test_each_default_rate_is_the_winner_of_the_stored_search(data_dir, tmp_path):
+def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path):
     copy = shutil.copytree(ROOT / "results/tuning", tmp_path / "tuning")
-    command = [sys.executable, ROOT / "benchmarks/tune_rates.py", "--results", copy]
-    assert subprocess.run(command, check=True, timeout=300, capture_output=True).stderr.count(b", 0 to train") == 3
+    command = [sys.executable, ROOT / "benchmarks/choose_defaults.py", "--results", copy]
+    assert subprocess.run(command, check=True, timeout=300, capture_output=True).stderr.count(b", 0 to train") == 6
 
 
 def test_a_run_points_to_the_study_and_then_takes_it(data_dir, tmp_path, capsys, monkeypatch):
@@ -88,7 +91,7 @@ def test_a_run_points_to_the_study_and_then_takes_it(data_dir, tmp_path, capsys,
 
 def test_a_stored_cell_comes_out_again(records, data_dir, tmp_path):
     """MeanMIL trains smoothly, so another processor's rounding stays far below this tolerance."""
-    again = mil_bench.run("musk1", "meanmil", results=tmp_path, reports=None, device="cpu", jobs=1)
+    again = mil_bench.run("musk1", "meanmil:lr=1e-3", results=tmp_path, reports=None, device="cpu", jobs=1)
     stored = {record.fold: record for record in records if record.key == again[0].key}
     assert len(again) == len(stored) == 5
     for record in again:

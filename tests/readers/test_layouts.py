@@ -68,7 +68,7 @@ def test_where_names_do_not_tell_there_is_no_instance_auc():
 
 
 def test_placeholders_are_no_classes():
-    labels = ["normal", "tumor"] * 4 + ["[Not Available]", "unknown", "'--", ""]
+    labels = ["normal", "tumor"] * 4 + ["[Not Available]", "unknown", "'--", "#DIV/0!"]
     with pytest.raises(InputError, match=r"4 of 12.*Not Available.*unknown.*--drop-unlabelled"):
         read(slides(label=labels), features="features")
     kept = read("slides.csv", features="features", drop_unlabelled=True)
@@ -226,7 +226,7 @@ def test_published_splits():
         for side, bags in zip(SIDES, FOLDS[0], strict=True):
             columns[side + suffix] = pd.Series([form.format(IDS[bag]) for bag in bags])
             columns[f"{side}_label"] = pd.Series(LABELS[bags])
-        pd.DataFrame(columns).to_csv(name, index=not suffix)
+        pd.DataFrame(columns).iloc[:, ::-1].assign(remark="x").to_csv(name, index=not suffix)
         own = read(name, features="features")
         assert is_the_cohort(own) and sides_of(own.splits, own) == sides_of(name, dataset) == FOLDS[:1]
 

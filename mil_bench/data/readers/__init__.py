@@ -28,7 +28,10 @@ def _read(path: Path, options: ReadOptions, labelled: bool) -> Dataset:
     if path.is_dir():
         return read_folder(path, options, labelled)
     table = read_table(path, options, header_keys(options) | WIDE_KEYS)
-    table = join_slides(table, options) if options.slide_table else stacked(table) or with_first_row(table, options)
+    if options.slide_table:
+        table = join_slides(table, options)
+    else:  # only a table with a column of labels for each side holds its bags side by side
+        table = (table.named(WIDE_KEYS) and stacked(table)) or with_first_row(table, options)
     by_file = options.features or options.slide_table or file_column(table) is not None
     dataset = (read_bag_table if by_file else read_instances)(table, options, labelled)
     if not labelled or not (columns := side_columns(table)):

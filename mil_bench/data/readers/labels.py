@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[+-]?(\d{1,40}([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,2})?")
 _PLACEHOLDER = re.compile(
     r"[\[(]?(unknown|missing|unspecified|"
     r"not[ _](available|applicable|reported|evaluated|assessed|known|specified))[\])]?"
-    r"|\[(discrepancy|pending)\]|'?--+|n\.a"
+    r"|\[(discrepancy|pending)\]|'?--+|n\.a|[+-]?inf(inity)?|#[a-z/0]+[!?]"
 )
 _NEGATIVE = re.compile(
     r"normal|control|healthy|benign|absent|false|alive|living|low|wt|wild[ _-]?type|mss|pmmr|(no|non|not)([ _-].*)?"
@@ -132,6 +132,8 @@ def encode_labels(
     notes = [
         f"labels {listing(sorted(spellings[value]))} are one class" for value in order if len(spellings[value]) > 1
     ]
+    if labelled and len(order) > 2 and (lone := [names[value] for value in order if spellings[value].total() == 1]):
+        notes.append(f"WARNING: only one bag has the label {listing(lone)}")
     if len(classes) == 2 and labelled:
         guess = "" if positive_is_known(classes, options) else ", by the alphabet alone"
         notes.append(f"positive class: {classes[1]!r}{guess} (--positive-class changes it)")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mil_bench.data.readers.columns import SPLIT_NAMES
+from mil_bench.data.readers.columns import ROLE_NAMES, SPLIT_NAMES
 from mil_bench.data.readers.labels import MISSING
 from mil_bench.data.readers.table import Table, name_key, text_column
 
@@ -26,30 +26,36 @@ def side_of(text: str) -> str | None:
 
 def side_columns(table: Table, by_fold_only: bool = False) -> list[int]:
     """The columns that hold sides, as Patho-Bench's fold_0, fold_1 or torchmil's split, in order of their numbers."""
-    numbers = {}
+    numbers, folds = {}, {}
     for column, key in enumerate(map(name_key, table.names)):
         named = (found := re.fullmatch(r"(fold|split)(\d+)", key)) or (key in SPLIT_NAMES and not by_fold_only)
+        folds |= {column: int(found[2])} if found else {}
         if named and {"train", "test"} & set(map(side_of, table.coded(column)[0])):
             numbers[column] = int(found[2]) if found else -1
-    by_fold = [column for column in sorted(numbers, key=numbers.__getitem__) if numbers[column] >= 0]
-    return by_fold or list(numbers)
+    if any(number >= 0 for number in numbers.values()):  # then a blank column is a fold too, and will be refused
+        return sorted(folds, key=folds.__getitem__)
+    return list(numbers)
 
 
 def stacked(table: Table) -> Table | None:
     """A table with a column for each side, as one with a row for each bag: its id, its label and its side.
 
-    A side's column lists ids (CLAM, TransMIL, MIL_BASELINE), or marks those of the first column with True.
+    A side's column lists ids (CLAM, TransMIL, MIL_BASELINE), or marks with True those of another column.
     """
     found = {column: match for column, name in enumerate(table.names) if (match := _WIDE.fullmatch(name_key(name)))}
     ids = {SIDES[match[1]]: column for column, match in found.items() if "label" not in match[2]}
     labels = {SIDES[match[1]]: column for column, match in found.items() if "label" in match[2]}
-    if "train" not in ids or len(ids) < 2 or len(table.names) > len(found) + 1:
+    others = [column for column in range(len(table.names)) if column not in found]
+    if "train" not in ids or len(ids) < 2 or table.named(ROLE_NAMES["label"][1]):
         return None
     texts = {column: table.strings(column).to_pylist() for column in range(len(table.names))}
-    marks = 0 not in found and all(text.casefold() in _TRUTH for column in ids.values() for text in texts[column])
+    marks = others and all(text.casefold() in _TRUTH for column in ids.values() for text in texts[column])
+    named = max(others, key=lambda column: len(set(texts[column])), default=0)
+    if not marks and table.named(frozenset().union(*ROLE_NAMES["bag"])):
+        return None
     rows = [
-        (row, texts[0][row] if marks else text, texts[labels[side]][row] if side in labels else "", side)
-        for side, column in ids.items()
+        (row, texts[named][row] if marks else text, texts[labels[side]][row] if side in labels else "", side)
+        for side, column in sorted(ids.items(), key=lambda pair: ["train", "val", "test"].index(pair[0]))
         for row, text in enumerate(texts[column])
         if (_TRUTH[text.casefold()] if marks else text.casefold() not in MISSING)
     ]
