@@ -55,7 +55,7 @@ class MILGNN(MILModel):
     groups = ("paper",)
     graph = True
     max_instances = 4096
-    recipe = {"batch_size": 16, "lr": 1e-4}
+    recipe = {"batch_size": 16, "lr": 3e-4}
     paper_recipe = {"batch_size": 16, "shuffle": True}
     paper_options = {"bag_loss_only": True}
 

@@ -4,8 +4,8 @@
 
 It walks the search space of `--protocol tuned` in the same order, but moves only the training settings: a model's
 options stay its source's. The first three trials are the start and its nearest settings, and each later one is the
-nearest untried setting to the best so far. The folds are kept in results/tuning, so with the committed ones this trains
-nothing. The exit status is 1 if a default is not its winner.
+nearest untried setting to the best so far. The winner is the best that passes `check`. The folds are kept in
+results/tuning, so with the committed ones this trains nothing. The exit status is 1 if a default is not its winner.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from tabulate import tabulate
 
 import mil_bench
 from mil_bench import registry
+from mil_bench.checking import check_spec
 from mil_bench.data.options import ReadOptions
 from mil_bench.metrics import merit
 from mil_bench.runner.local import default_workers, run_locally
@@ -93,7 +94,9 @@ def main() -> int:
 
     rows = []
     for name, default in models.items():
-        (learns, value), winner = best(name)
+        ranked = sorted(tried[name].values(), key=lambda pair: pair[0], reverse=True)
+        usable = (pair for pair in ranked if pair[1].info.spec == default.info.spec or check_spec(pair[1]))
+        (learns, value), winner = next(usable, ranked[0])  # the tests hold each default to the checker
         rates = sorted(spec.recipe.lr for _, spec in tried[name].values())
         rows.append(
             [name, winner.recipe.lr, winner.recipe.rescale, learns, f"{value:.3f}", f"{rates[0]} to {rates[-1]}"]

@@ -14,6 +14,7 @@ from measuring import become_worker, milliseconds, peak_mb, prepared, reset_peak
 
 from mil_bench import Dataset, list_models
 from mil_bench.data.dataset import MemoryBags
+from mil_bench.registry import find
 
 
 def generated(bags: int, instances: int) -> Dataset:
@@ -24,7 +25,7 @@ def generated(bags: int, instances: int) -> Dataset:
 def cost(name: str, dataset: Dataset) -> tuple[float, float]:
     before = reset_peak()
     train = training_bags(dataset, whole=True)
-    if name in list_models("classical"):
+    if not find(name).model_class.gradient_steps:
         return milliseconds(partial(prepared, name, train), budget_ms=1), peak_mb() - before
     stepper = stepper_for(name, train)
     stepper()

@@ -19,9 +19,9 @@ REPORT = "import sys, mil_bench as m, mil_bench.report as r; r.write_report(m.lo
 
 def measure(name: str, results: Path) -> None:
     with tempfile.TemporaryDirectory() as reports:
-        before, start = os.project(), time.perf_counter()
+        before, start = os.times(), time.perf_counter()
         subprocess.run([sys.executable, "-c", REPORT, results.resolve(), reports], cwd=ROOT, check=True)
-        after, wall = os.project(), time.perf_counter() - start
+        after, wall = os.times(), time.perf_counter() - start
     cpu = after.children_user + after.children_system - before.children_user - before.children_system
     print(f"{name:<52}{cpu:6.1f} s CPU {wall:6.1f} s wall", flush=True)
 

@@ -64,7 +64,7 @@ def test_where_lower_is_better_every_table_turns_round():
     context = Context.of(cells(["abmil"], SEVEN, skill=9) + cells(["dsmil"], SEVEN, skill=0), ["ece"], None)
     means = context.rankings[0].means
     assert (means.loc["ABMIL"] < means.loc["DSMIL"]).all() and context.versus.label == "ABMIL"
-    assert [row[1].bold for row in comparison.section(context).tables[0].rows] == [True, False]
+    assert [row[1].bold for row in comparison.section(context).tables[0].rows] == [True, False, False]
     found = summary.section(context, [])
     assert "belongs to ABMIL" in found.text[1] and found.tables[0].rows[0][1].bold
     assert texts(found.tables[0])["DSMIL"]["ABMIL wins / ties / losses"] == "7 / 0 / 0"

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +97,15 @@ def test_a_stored_cell_comes_out_again(records, data_dir, tmp_path):
     assert len(again) == len(stored) == 5
     for record in again:
         np.testing.assert_allclose(record.probabilities, stored[record.fold].probabilities, atol=0.01)
+
+
+def test_survival_on_the_kidney_cohort_needs_true_outcomes(data_dir, tmp_path):
+    if not (cohort := data_dir.parent / "tcga-kidney").is_dir():
+        pytest.skip("the kidney cohort is not beside the benchmark files")
+    flags = {"features": cohort / "features", "time_column": "survival_months", "censored_column": "censorship"}
+    data = mil_bench.load_dataset(cohort / "outcomes.csv", **flags)
+    assert (len(data), data.labels[:, 1].sum()) == (256, 62)
+    shuffled = replace(data, name="shuffled", labels=np.random.default_rng(0).permutation(data.labels))
+    records = mil_bench.run([data, shuffled], "linear", survival_loss="cox", results=tmp_path, reports=None)
+    means = mil_bench.scores(records).groupby("dataset")["cindex"].mean()
+    assert means["outcomes"] > 0.68 and abs(means["shuffled"] - 0.5) < 0.1

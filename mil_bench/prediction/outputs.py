@@ -91,15 +91,21 @@ def _heat_map(title: str, coordinates: np.ndarray, scores: np.ndarray) -> bytes:
 
 
 def write_instance_scores(folder: Path, dataset: Dataset, scores: list[np.ndarray]) -> int:
-    """One table a bag, in input order, and a picture where there are coordinates. Returns the number of pictures."""
+    """One table a bag, in input order, and a picture a slide where there are coordinates. Returns how many."""
     maps = 0
     for index, (bag, values) in enumerate(zip(dataset.ids, scores, strict=True)):
         coordinates = dataset.coordinates[index] if dataset.coordinates is not None else None
         columns: dict[str, Iterable[object]] = {"id": [to_cell(bag)] * len(values), "instance": range(len(values))}
+        slides = dataset.slides[index] if dataset.slides else {bag: len(values)}
+        owners = np.repeat(list(slides), list(slides.values()))
+        if dataset.slides:
+            columns["slide"] = list(map(to_cell, owners.tolist()))
         if coordinates is not None:
             columns |= {"x": coordinates[:, 0].tolist(), "y": coordinates[:, 1].tolist()}
-            write_whole(folder / f"{slug(bag)}.heatmap.png", _heat_map(bag, coordinates.astype(float), values))
-            maps += 1
+            for slide, rows in ((slide, owners == slide) for slide in slides):
+                image = _heat_map(slide, coordinates[rows].astype(float), values[rows])
+                write_whole(folder / f"{slug(slide)}.heatmap.png", image)
+                maps += 1
         columns["score"] = ["" if np.isnan(value) else f"{value:.7g}" for value in values]
         _write_table(folder / f"{slug(bag)}.scores.csv", [list(columns), *zip(*columns.values(), strict=True)])
     return maps

@@ -23,7 +23,7 @@ from mil_bench.report.sections import (
     variants,
     versus_paper,
 )
-from mil_bench.report.selection import shown_metrics, stored_models, versus_spec
+from mil_bench.report.selection import check_metrics, shown_metrics, stored_models, versus_spec
 from mil_bench.store.record import Record
 from mil_bench.text import slug
 
@@ -37,6 +37,7 @@ def build(
     config: Mapping[str, Any] | None = None,
 ) -> list[Path]:
     spec = versus_spec(versus, stored_models(records))
+    check_metrics(metrics if records else None, {record.dataset.task for record in records})
     pages = []
     for protocol, found in by_protocol(records).items():
         context = Context.of(found, shown_metrics(metrics, found), spec)

@@ -1,7 +1,7 @@
 """Picking stored records by the names and groups of the command line."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import PurePath
 
 from mil_bench import listings
@@ -31,6 +31,14 @@ def select(
 
 def stored_models(records: Sequence[Record]) -> list[ModelInfo]:
     return list({record.model.spec: record.model for record in records}.values())
+
+
+def check_metrics(asked: str | Sequence[str] | None, tasks: Collection[str]) -> None:
+    for name in metric_names(asked or None):
+        if METRICS[name].task not in tasks:
+            raise InputError(
+                f"The metric {name} is for {METRICS[name].task}, and the data is for {' and '.join(sorted(tasks))}."
+            )
 
 
 def shown_metrics(asked: str | Sequence[str] | None, records: Sequence[Record]) -> list[str]:

@@ -1,5 +1,6 @@
 """A dataset's folds, and what its records say of how they came about."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,8 @@ def splits_file(dataset: Dataset, settings: RunSettings) -> Path | None:
 def make_splits(dataset: Dataset, settings: RunSettings, reading: ReadOptions) -> list[list[Split]]:
     """[repeat][fold]. Repeat r shuffles with the seed plus r, so more repeats leave the earlier ones as they were."""
     if file := splits_file(dataset, settings):
-        repeats = given_splits(file, dataset, reading, settings.allow_shared_groups)
+        own = {name: value for name, value in (dataset.source or {}).items() if name in ("bag_column", "encoding")}
+        repeats = given_splits(file, dataset, replace(reading, **own), settings.allow_shared_groups)
     else:
         cut, folds = PROTOCOLS[settings.protocol].folds, settings.folds or FOLDS
         repeats = [cut(dataset, folds, settings.seed + repeat) for repeat in range(settings.repeats or 1)]

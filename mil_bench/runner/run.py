@@ -17,7 +17,7 @@ from mil_bench.files import check_writable
 from mil_bench.metrics import metric_names
 from mil_bench.report import write_report
 from mil_bench.report.references import own_model_warnings
-from mil_bench.report.selection import find_model, versus_spec
+from mil_bench.report.selection import check_metrics, find_model, versus_spec
 from mil_bench.runner.cluster import connect, run_on_cluster
 from mil_bench.runner.cohorts import load_cohorts
 from mil_bench.runner.design import describe_external
@@ -131,7 +131,9 @@ def run(
     )
     settings = replace(settings, class_weights=class_weights, survival_loss=survival_loss)
     settings = replace(settings, allow_shared_groups=allow_shared_groups, keep_models=keep_models)
-    options = reading_options({name: reading[name] for name in ("bag_column", "encoding") if name in reading})
+    options = reading_options(
+        {name: value if name in ("bag_column", "encoding") else None for name, value in reading.items()}
+    )
     shared = {**plain(reading), "test": test, "test_features": test_features, "test_slide_table": test_slide_table}
     shared = {name: value for name, value in shared.items() if value is not None and value is not False}
     results, reuse_folders = Path(results), [store.results_folder(folder) for folder in _listed(reuse)]
@@ -156,6 +158,7 @@ def run(
         loaded, tables = load_cohorts(sources, shared, data_dir, bool(splits or folds or repeats))
         say("\n".join(each.describe() for dataset in loaded for each in (dataset, dataset.external) if each))
         _check_tasks(loaded, specs, settings, say)
+        check_metrics(shown, {dataset.task for dataset in loaded})
         if reports is not None:
             check_writable(Path(reports))
 
@@ -176,7 +179,13 @@ def run(
         say(f"Models, for `predict --model`: {folder}")
     if reports is not None:
         given = {name: value for name, value in vars(settings).items() if value != getattr(RunSettings(), name)}
-        given |= {"models": _listed(models), "plugin": _listed(plugin), "metrics": shown, "versus": versus}
+        given |= {
+            "models": _listed(models),
+            "plugin": _listed(plugin),
+            "metrics": shown,
+            "versus": versus,
+            "data_dir": data_dir,
+        }
         config = {**{name: value for name, value in given.items() if value or value == 0}, "datasets": tables}
         for page in write_report(finished, Path(reports), metrics=shown or None, versus=versus, config=config):
             say(f"Report: {page}")

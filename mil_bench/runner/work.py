@@ -36,11 +36,11 @@ class Work:
         return None if lacks_model else self.stored.take(planned)
 
     def _save(self, record: Record, model: tuple[bytes, bytes] | None) -> None:
-        """A model from before would not be the one behind this record, so it goes."""
+        """After --rerun, a model from before would not be the one behind this record, so it goes."""
         folder = store.model_folder(self.results, record)
         if model:
             write_model(model, folder)
-        elif folder.is_dir():
+        elif record.model.spec in self.stored.rerun and folder.is_dir():
             shutil.rmtree(folder)
         store.save(self.results, record)
 

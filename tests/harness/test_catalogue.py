@@ -65,7 +65,7 @@ def test_another_file_of_the_same_name_is_refused_and_left(server, tmp_path):
 
 def test_groups():
     sizes = {name: len(members) for name, members in catalogue.groups().items()}
-    assert sizes == {"news": 13, "web": 6, "image": 3, "medicine": 2, "paper": 24, "dev": 12, "all": 36}
+    assert sizes == {"news": 13, "web": 6, "image": 3, "medicine": 2, "paper": 24, "core": 8, "dev": 12, "all": 36}
 
 
 @pytest.mark.parametrize("name", ["news.aa", "news.se", "musk2", "tiger", "web7", "mutagenesis2"])

@@ -107,7 +107,7 @@ def test_a_fold_whose_worker_dies_is_tried_again(run, undisturbed):
 def test_a_worker_that_has_grown_is_replaced_without_a_word(run, undisturbed):
     (run.folder / "leak").touch()
     status, output = finish(run.start())
-    assert status == 0 and "Warning" not in output and "died" not in output, output
+    assert status == 0 and "worker" not in output.lower(), output
     assert (len(run.started()), len(set(run.started()))) == (8, 2)
     assert outcomes(load_results(run.results)) == undisturbed
 
@@ -181,6 +181,18 @@ def test_a_cluster_gives_local_scores_even_when_a_worker_is_killed(run, cluster,
     status, output = finish(process)
     assert status == 0, output
     assert outcomes(load_results(run.results)) == undisturbed
+
+
+def test_a_tuned_run_on_a_cluster_resumes_and_gives_local_scores(run, cluster):
+    flags = ("--protocol", "tuned", "--trials", 2, "--folds", 3)
+    process = run.start_and_hold(*flags, "--scheduler", cluster[0])
+    process.kill()
+    (run.folder / "hold").unlink()
+    status, output = finish(run.start(*flags, "--scheduler", cluster[0]))
+    assert status == 0 and "9 fits of their trials: 0 already" not in output and "9 fits" in output, output
+    assert finish(run.start(*flags, "--results", "local"))[0] == 0
+    tuned = [[r for r in load_results(folder) if r.tuning] for folder in (run.results, run.folder / "local")]
+    assert len(tuned[0]) == 3 and outcomes(tuned[0]) == outcomes(tuned[1])
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(capsys, monkeypatch):

@@ -105,7 +105,7 @@ def test_the_linear_reference_is_ridge_regression():
 
 
 def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
-    datasets = [outcomes("survival"), outcomes("regression"), toy_dataset()]
+    datasets = [outcomes("survival"), outcomes("regression", 120), toy_dataset()]
     models = ["abmil", "clamsb:lr=1e-7", "mind"]
     records = mil_bench.run(datasets, models, folds=2, protocol="tuned", trials=2, **{**QUICK, "epochs": 30})
     assert not any(record.error for record in records)
@@ -154,6 +154,7 @@ def test_both_conventions_and_words(flag, texts):
         ({"months": [5] * 40}, {"task": "regression", "label_column": "months"}, "constant target"),
         ({}, {"time_column": "months"}, "either --event-column"),
         ({}, {**SURVIVAL, "censored_column": "status"}, "either --event-column"),
+        ({}, {**SURVIVAL, "metrics": "auc"}, "auc is for classification"),
         ({}, {**SURVIVAL, "protocol": "paper"}, "Use fair or tuned"),
         ({}, {**SURVIVAL, "class_weights": "balanced"}, "is for classification"),
         ({}, {**SURVIVAL, "survival_loss": "cox", "batch_size": 1}, "2 or more"),
@@ -207,3 +208,17 @@ def test_coxs_risk_sets_are_never_split_by_the_memory_limit():
     task, bags = Survival(1, []), mil_bench.BagSet.of([torch.ones(9, 2)] * 8)
     bags = replace(bags, labels=np.ones((8, 3)), objective=task.objective(), batch_instances=10)
     assert [batch.count for batch, _ in bags.pieces(np.arange(8)[:, None], 0)] == [8]
+
+
+def test_a_patients_bag_gets_a_heat_map_for_each_slide():
+    data = outcomes("survival")
+    patients = np.arange(40) // 2
+    write_outcomes("t.csv", data, months=patients + 1, status=patients % 2, patient=patients)
+    table = pd.read_csv("t.csv")
+    table.assign(coord_x=table.index, coord_y=0).to_csv("t.csv", index=False)
+    table.assign(coord_x=table.index, coord_y=0).query("patient == 0").to_csv("new.csv", index=False)
+    flags = "--time-column months --event-column status --model"
+    assert main(f"train --datasets t.csv {flags} camil --epochs 1 --output m".split()) == 0
+    assert main(f"predict --datasets new.csv {flags} m --instance-scores s".split()) == 0
+    assert sorted(path.name for path in Path("s").iterdir()) == ["0.scores.csv", "b0.heatmap.png", "b1.heatmap.png"]
+    assert pd.read_csv("s/0.scores.csv")["slide"].tolist() == table.query("patient == 0")["bag"].tolist()

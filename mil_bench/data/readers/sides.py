@@ -26,7 +26,7 @@ def side_of(text: str) -> str | None:
 
 def side_columns(table: Table, by_fold_only: bool = False) -> list[int]:
     """The columns that hold sides, as Patho-Bench's fold_0, fold_1 or torchmil's split, in order of their numbers."""
-    numbers, folds = {}, {}
+    numbers, folds = {}, dict[int, int]()
     for column, key in enumerate(map(name_key, table.names)):
         named = (found := re.fullmatch(r"(fold|split)(\d+)", key)) or (key in SPLIT_NAMES and not by_fold_only)
         folds |= {column: int(found[2])} if found else {}

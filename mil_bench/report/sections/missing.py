@@ -17,10 +17,11 @@ def section(context: Context) -> Section:
     studies, protocol = context.studies, context.main.protocol
     commands = [found for study in (studies.main, *(each.table for each in studies.others)) for found in _gaps(study)]
     specs = list(dict.fromkeys(row.model.spec for row in studies.main.rows))
-    if len(studies.main.columns) < stats.FEWEST_DATASETS:
+    classes = studies.main.task == "classification"  # the catalogue has nothing for another task
+    if classes and len(studies.main.columns) < stats.FEWEST_DATASETS:
         purpose = f"Tests over datasets and critical-difference diagrams need {stats.FEWEST_DATASETS} datasets:"
         commands.append((purpose, command(protocol, ["paper"], specs)))
-    if not published.datasets() & {column.name for column in studies.main.columns} or protocol != "paper":
+    if classes and (not published.datasets() & {column.name for column in studies.main.columns} or protocol != "paper"):
         purpose = "A reproduction of the published tables has its own report, from runs under the paper protocol:"
         commands.append((purpose, command("paper", ["paper"], ["paper"])))
     sizes = {(each.model, each.kind): len(each.table.rows) for each in studies.others}
