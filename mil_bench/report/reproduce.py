@@ -21,10 +21,7 @@ def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:
     datasets: dict[str, Any] = {}
     for (_, column), cell in everything.cells.items():
         facts = cell.records[0].design
-        datasets[column.name] = {
-            **{name: facts[name] for name in ("splits",) if name in facts},
-            **facts.get("source", {}),
-        }
+        datasets[column.name] = facts.get("source", {})
         shared |= {"allow_shared_groups": True} if "shared_groups" in facts else {}
     if any(column.domain == "own" or column.own_splits for column in everything.columns):
         remarks.append("Check the paths: results keep only the name of a file that lies outside the working folder.")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mil_bench.config import shareable
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import listing
@@ -56,6 +57,8 @@ def describe_design(dataset: Dataset, file: Path | None, repeats: list[list[Spli
     design: dict[str, Any] = {"splits": file.resolve().name} if file else {}
     if dataset.domain == "own":
         design["grouped_by"] = dataset.group_column or "group" if dataset.groups else ""
+    if source := {**(dataset.source or {}), **({"splits": shareable(str(file))} if file else {})}:
+        design["source"] = source
     shared = set()
     for split in (split for splits in repeats for split in splits if file):
         sides = [np.unique(dataset.group_numbers[part]) for part in (split.train, split.validation, split.test)]

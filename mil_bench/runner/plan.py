@@ -99,9 +99,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
             parts = [info.fingerprint, spec.info.name, spec.info.revision, spec.options, stored]
             key = digest([*parts, *_key_parts(spec, whole)], 12)
             cell = Record(key, info, spec.info, stored, overrides, 0, 0, len(repeats), [], [], 0, "", asked=asked)
-            cell = replace(
-                cell, design={**design, **({"source": whole.source} if whole.source else {})}, external=external
-            )
+            cell = replace(cell, design=design, external=external)
             for repeat, splits in enumerate(repeats):
                 for fold, split in enumerate(splits):
                     seed, watch = (settings.seed, repeat, fold), settings.select == "val"

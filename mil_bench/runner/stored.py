@@ -29,6 +29,10 @@ class Stored:
             if found := store.find(planned):
                 record = replace(found, model=planned.model, overrides=planned.overrides, repeats=planned.repeats)
                 record = replace(record, design=planned.design, test_groups=planned.test_groups)
+                if planned.external and found.external:
+                    record = replace(
+                        record, external=replace(planned.external, probabilities=found.external.probabilities)
+                    )
                 if store is not self.own or (planned.protocol != TRIAL and self._outdated(found, planned)):
                     record = replace(record, asked=planned.asked)
                     save(self.own.folder, record)

@@ -42,9 +42,9 @@ class Recipe:
         if not 0 <= self.warmup <= 1:
             raise InputError("warmup is a share of the run, from 0 to 1.")
         if self.class_weights not in ("", "balanced"):
-            raise unknown("--class-weights", str(self.class_weights), ["balanced"])
+            raise unknown("--class-weights", str(self.class_weights), ["balanced"], "It takes balanced.")
         if self.survival_loss not in ("hazards", "cox"):
-            raise unknown("--survival-loss", str(self.survival_loss), ["hazards", "cox"])
+            raise unknown("--survival-loss", str(self.survival_loss), ["hazards", "cox"], "It takes hazards or cox.")
         if self.survival_loss == "cox" and self.batch_size < 2:
             raise InputError("Cox's loss compares the bags of a step, so it needs a batch size of 2 or more.")
         if self.optimizer not in ("adamw", "adam"):

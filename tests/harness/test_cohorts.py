@@ -213,4 +213,5 @@ def test_a_named_datasets_own_split_beats_the_folds_of_the_run():
     sides = write_split(data)
     named = {"given": {"path": "t.csv", "splits": "split.csv"}, "drawn": {"path": "t.csv"}}
     given, *drawn = mil_bench.run(named, "meanmil", folds=2, reports=None, **QUICK)
+    assert given.design["source"] == named["given"]
     assert (given.dataset.name, given.test, len(drawn)) == ("given", sides[2], 2)

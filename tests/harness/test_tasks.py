@@ -105,7 +105,7 @@ def test_the_linear_reference_is_ridge_regression():
 
 
 def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
-    datasets = [outcomes("survival"), outcomes("regression", 120), toy_dataset()]
+    datasets = [outcomes("survival", 120), outcomes("regression", 120), toy_dataset()]
     models = ["abmil", "clamsb:lr=1e-7", "mind"]
     records = mil_bench.run(datasets, models, folds=2, protocol="tuned", trials=2, **{**QUICK, "epochs": 30})
     assert not any(record.error for record in records)
@@ -121,7 +121,7 @@ def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
     assert (reports / "tuned-survival/figures/kaplan-meier.png").exists()
     (cell,) = collect([r for r in records if (r.dataset.task, r.model.name) == ("survival", "abmil")]).cells.values()
     groups, p = risk_groups(cell)
-    assert cell.scores("cindex").mean() > 0.65 and p < 0.01 and sum(map(len, groups.values())) == 40
+    assert cell.scores("cindex").mean() > 0.65 and p < 0.01 and sum(map(len, groups.values())) == 120
 
 
 @pytest.mark.parametrize(

@@ -195,6 +195,7 @@ def test_labels_by_patient():
     assert is_the_cohort(dataset) and "patients with no slide: 'p6'" in notes(dataset)
     joined = read("labels.csv", bag_per_group=True, **options)
     assert joined.labels.tolist() == [0, 1] * 3 and np.array_equal(joined.bags[1], np.vstack(BAGS[[1, 3]]))
+    assert is_the_cohort(read(slides(), labelled=False, **options))  # a second cohort, listed by slide
     with pytest.raises(InputError, match="'p0' is already on line 2"):
         read("labels.csv", [*lines, "p0,1"], **options)
     with pytest.raises(InputError, match="different labels"):

@@ -19,7 +19,7 @@ def _read(path: Path, options: ReadOptions, labelled: bool) -> Dataset:
         return read_matlab(path, options, labelled=labelled)
 
     from mil_bench.data.readers.bag_table import file_column, read_bag_table, read_folder, with_first_row
-    from mil_bench.data.readers.columns import header_keys
+    from mil_bench.data.readers.columns import FILE_NAMES, SLIDE_NAMES, header_keys
     from mil_bench.data.readers.formats import read_table
     from mil_bench.data.readers.instances import read_instances
     from mil_bench.data.readers.sides import WIDE_KEYS, side_columns, stacked
@@ -28,7 +28,8 @@ def _read(path: Path, options: ReadOptions, labelled: bool) -> Dataset:
     if path.is_dir():
         return read_folder(path, options, labelled)
     table = read_table(path, options, header_keys(options) | WIDE_KEYS)
-    if options.slide_table:
+    # New bags may be listed by slide, although those of training were listed by patient.
+    if options.slide_table and (labelled or not table.named(SLIDE_NAMES | FILE_NAMES)):
         table = join_slides(table, options)
     else:  # only a table with a column of labels for each side holds its bags side by side
         table = (table.named(WIDE_KEYS) and stacked(table)) or with_first_row(table, options)

@@ -67,7 +67,7 @@ def _decimal_mark(table: Table, columns: Sequence[int]) -> str:
     return settled or "."
 
 
-def _parse(table: Table, column: int, mark: str) -> np.ndarray:
+def _parse(table: Table, column: int, mark: str, advice: str) -> np.ndarray:
     cells = table.strings(column)
     if mark == ".":
         try:
@@ -86,14 +86,14 @@ def _parse(table: Table, column: int, mark: str) -> np.ndarray:
             problem = f"is not a number with the decimal mark {mark!r}."
         else:
             problem = "is not a finite number."
-        hint = "" if valid.any() else " If the column is no feature, leave it out with --ignore-columns."
+        hint = "" if valid.any() else advice
         raise InputError(f"{_cell(table, row, column)} {problem}{hint}")
     cells = pc.replace_substring_regex(cells, _THOUSANDS[mark], "")
     return pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".").cast(pa.float64()).to_numpy()
 
 
-def _values(table: Table, columns: Sequence[int], options: ReadOptions) -> Iterator[np.ndarray]:
-    """Each column in float64."""
+def _values(table: Table, columns: Sequence[int], options: ReadOptions, advice: str) -> Iterator[np.ndarray]:
+    """Each column in float64. `advice` is for one that holds no number at all."""
     given = _MARKS.get((options.decimal or "").lower())
     if options.decimal is not None and given is None:
         raise InputError(f"--decimal takes point or comma, not {options.decimal!r}.")
@@ -103,7 +103,7 @@ def _values(table: Table, columns: Sequence[int], options: ReadOptions) -> Itera
         if _is_numeric(table.columns[column]):
             values = table.columns[column].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         else:
-            values = _parse(table, column, mark)
+            values = _parse(table, column, mark, advice)
         finite = np.isfinite(as_float32(str(table.path), values))
         if not finite.all():
             row = int(finite.argmin())
@@ -112,13 +112,14 @@ def _values(table: Table, columns: Sequence[int], options: ReadOptions) -> Itera
 
 
 def read_column(table: Table, column: int, options: ReadOptions) -> np.ndarray:
-    return next(_values(table, [column], options))
+    return next(_values(table, [column], options, " Name a numeric column with --label-column or --time-column."))
 
 
 def read_numbers(table: Table, columns: Sequence[int], options: ReadOptions) -> tuple[np.ndarray, list[str]]:
     """Some columns as a matrix of finite float32 values, and warnings about those that float32 cannot hold."""
     matrix, doubts = np.empty((len(table), len(columns)), dtype=np.float32, order="F"), []
-    for position, values in enumerate(_values(table, columns, options)):
+    advice = " If the column is no feature, leave it out with --ignore-columns."
+    for position, values in enumerate(_values(table, columns, options, advice)):
         matrix[:, position] = values
         doubts += float32_doubts(f"the feature {table.names[columns[position]]!r}", values[:, None])
     return matrix, doubts[:5]
