@@ -16,6 +16,7 @@ class ABMIL(MILModel):
     display_name = "ABMIL"
     citation = "Ilse, Tomczak and Welling, Attention-based Deep Multiple Instance Learning, ICML 2018"
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
 
     def __init__(

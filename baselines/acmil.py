@@ -37,6 +37,7 @@ class ACMIL(MILModel):
         "Zhang et al., Attention-Challenging Multiple Instance Learning for Whole Slide Image Classification, ECCV 2024"
     )
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     recipe = {"lr": 3e-3}
     paper_options = {"bag_loss_only": True}

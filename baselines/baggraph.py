@@ -91,6 +91,7 @@ class BagGraph(MILModel):
         "AAAI 2022"
     )
     revision = 1
+    checked_against = "Its equations; DenseGCNConv"
     groups = ("paper",)
     graph = True
     setup_follows_epochs = True

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import InputLinear, xavier
 from mil_bench.layers.batch import Batch
-from mil_bench.layers.neighbors import nearest, neighbor_sum
+from mil_bench.layers.neighbors import nearest, neighbor_sum, positions
 from mil_bench.layers.nystrom import WIDTH, NystromAttention
 from mil_bench.layers.products import Linear, linear
 from mil_bench.model import MILModel, Output
@@ -26,11 +26,7 @@ COMPARED, KEPT = 15, 7
 def neighbor_graph(bag: Batch) -> tuple[Tensor, Tensor]:
     """Each instance and its 7 nearest [n, 8], with their weights. A spare slot has weight 0."""
     features = bag.dense.double()
-    places = features
-    if bag.coordinates is not None:  # a third axis keeps the slides of one patient apart
-        spots = bag.coordinates.double() - bag.coordinates.amin(0)
-        places = torch.cat([spots, (2 * spots.max() + 1) * bag.slides[:, None]], 1)
-    _, others = nearest(places, COMPARED)
+    _, others = nearest(positions(bag), COMPARED)
     itself = torch.arange(bag.total, device=bag.device)[:, None]
     weights = features.new_ones(bag.total, 1)
     if bag.total > 1:
@@ -55,6 +51,7 @@ class CAMIL(MILModel):
         "Subtyping in Whole Slide Images, ICLR 2024"
     )
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     recipe = {"rescale": True}
     order_dependent = True

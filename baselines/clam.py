@@ -43,6 +43,7 @@ class CLAM(MILModel):
         "Nature Biomedical Engineering 2021"
     )
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     recipe = {"lr": 3e-3}
     paper_options = without_classes = {"bag_loss_only": True}

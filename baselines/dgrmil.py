@@ -65,6 +65,7 @@ class DGRMIL(MILModel):
         "Image Classification, ECCV 2024"
     )
     revision = 2
+    checked_against = "Its equations"
     groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 1e-4, "rescale": True, "warmup": 0.05}

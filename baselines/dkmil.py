@@ -144,6 +144,7 @@ class DKMIL(MILModel):
     display_name = "DKMIL"
     citation = "Zhang et al., Data-Driven Knowledge Fusion for Deep Multi-Instance Learning, IEEE TNNLS 2024"
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     graph = True
     max_instances = 4096

@@ -22,6 +22,7 @@ class DSMIL(MILModel):
         "with Self-supervised Contrastive Learning, CVPR 2021"
     )
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     recipe = {"lr": 1e-2, "rescale": True}
 

@@ -34,6 +34,7 @@ class DTFDMIL(MILModel):
         "Whole Slide Image Classification, CVPR 2022"
     )
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 3e-3}

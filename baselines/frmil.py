@@ -36,6 +36,7 @@ class FRMIL(MILModel):
         "Classification, MICCAI 2022"
     )
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 1e-2}

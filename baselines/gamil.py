@@ -19,6 +19,7 @@ class GAMIL(MILModel):
     display_name = "GAMIL"
     citation = "Ilse, Tomczak and Welling, Attention-based Deep Multiple Instance Learning, ICML 2018"
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     paper_options = {"activation": "relu"}
 

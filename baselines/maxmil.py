@@ -12,6 +12,7 @@ from .meanmil import MeanMIL
 class MaxMIL(MeanMIL):
     display_name = "MaxMIL"
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     recipe = {"lr": 3e-3, "rescale": True}
 

@@ -17,6 +17,7 @@ class MeanMIL(MILModel):
     display_name = "MeanMIL"
     citation = "Classical pooling, as in the MIL_BASELINE framework"
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     recipe = {"lr": 1e-2}
 

@@ -20,7 +20,15 @@ from mil_bench.layers.batch import Batch
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 
-from .parts.classical import LinearRule, choose, column_chunks, fit_quietly, require_fitted, squared_distances
+from .parts.classical import (
+    UNCALIBRATED,
+    LinearRule,
+    choose,
+    column_chunks,
+    fit_quietly,
+    require_fitted,
+    squared_distances,
+)
 
 PROTOTYPES = 5000
 WIDTHS, COSTS = (1.0, 4.0, 0.25, 16.0), (1.0, 10.0, 0.3, 100.0)  # ties go to the first
@@ -31,9 +39,10 @@ class MILES(MILModel):
     display_name = "MILES"
     citation = "Chen, Bi and Wang, MILES: Multiple-Instance Learning via Embedded Instance Selection, IEEE TPAMI 2006"
     revision = 1
+    checked_against = "SciPy and scikit-learn"
     needs_classes = "its SVM is a classifier"
     groups = ("classical",)
-    caveats = ("Its probabilities come from an SVM's decision values, and are not calibrated.",)
+    caveats = UNCALIBRATED
     gradient_steps = False
     prototypes: Tensor
     squared_width: Tensor

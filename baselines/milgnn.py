@@ -52,6 +52,7 @@ class MILGNN(MILModel):
     display_name = "MIL-GNN"
     citation = "Tu, Huang, He and Zhou, Multiple Instance Learning with Graph Neural Networks, ICML 2019 workshop"
     revision = 1
+    checked_against = "Its equations; SAGEConv, dense_diff_pool"
     groups = ("paper",)
     graph = True
     max_instances = 4096

@@ -16,7 +16,15 @@ from mil_bench.layers.batch import Batch
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 
-from .parts.classical import LinearRule, choose, column_chunks, fit_quietly, require_fitted, squared_distances
+from .parts.classical import (
+    UNCALIBRATED,
+    LinearRule,
+    choose,
+    column_chunks,
+    fit_quietly,
+    require_fitted,
+    squared_distances,
+)
 
 COSTS = (1.0, 0.1, 10.0, 0.01, 100.0)  # ties go to the middle of the range
 
@@ -26,9 +34,10 @@ class MInD(MILModel):
     display_name = "MInD"
     citation = "Cheplygina, Tax and Loog, Multiple instance learning with bag dissimilarities, Pattern Recognition 2015"
     revision = 1
+    checked_against = "SciPy and scikit-learn"
     needs_classes = "its SVM is a classifier"
     groups = ("classical",)
-    caveats = ("Its probabilities come from an SVM's decision values, and are not calibrated.",)
+    caveats = UNCALIBRATED
     gradient_steps = False
     max_instances = 2048
     instances: Tensor

@@ -72,6 +72,7 @@ class RGMIL(MILModel):
     display_name = "RGMIL"
     citation = "Zhao et al., Reinforced GNNs for Multiple Instance Learning, IEEE TNNLS 2024"
     revision = 1
+    checked_against = "Its equations; GATConv"
     groups = ("paper",)
     graph = True
     setup_follows_epochs = True

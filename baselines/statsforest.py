@@ -33,6 +33,7 @@ class StatsForest(MILModel):
     display_name = "StatsForest"
     citation = "Breiman, Random Forests, Machine Learning 2001, on summary statistics of each bag"
     revision = 1
+    checked_against = "scikit-learn"
     needs_classes = "its forest is a classifier"
     groups = ("classical",)
     gradient_steps = False

@@ -129,6 +129,7 @@ class TADGraph(MILModel):
         "IEEE TMI 2025"
     )
     revision = 2
+    checked_against = "Its equations; GATv2Conv, InstanceNorm"
     groups = ("paper",)
     graph = True
     recipe = {"lr": 3e-3, "rescale": True}

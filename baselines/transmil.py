@@ -29,6 +29,7 @@ class TransMIL(MILModel):
         "Classification, NeurIPS 2021"
     )
     revision = 1
+    checked_against = "Its equations"
     groups = ("paper",)
     order_dependent = True
     recipe = {"lr": 3e-3}

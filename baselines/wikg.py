@@ -38,6 +38,7 @@ class WiKG(MILModel):
         "Analysis, CVPR 2024"
     )
     revision = 1
+    checked_against = "Its equations; AttentionalAggregation"
     groups = ("paper",)
     graph = True
     recipe = {"lr": 1e-4}

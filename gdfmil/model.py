@@ -36,6 +36,7 @@ class GDFMIL(MILModel):
         "Approach to Adaptive Representation, AAAI 2026"
     )
     revision = 2
+    checked_against = "Its equations; outputs of the released code; SAGEConv"
     groups = ("paper",)
     recipe = {"lr": 3e-4}
     focus = True

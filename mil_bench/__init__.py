@@ -19,6 +19,7 @@ _HOMES = {
     "MILModel": "model",
     "Output": "model",
     "Record": "store.record",
+    "TorchMIL": "adapters",
     "TrainingFold": "model",
     "check_model": "checking",
     "create_model": "registry",

@@ -169,7 +169,7 @@ class Checker:
 
     def all_weights_learn(self) -> None:
         # A bias just before a softmax rightly gets zeros, so only a matrix of zeros counts.
-        gradients = self.gradients(_random_bags([6, 9, 17, 12] * 3))
+        gradients = self.gradients(_random_bags([6, 9, 17, 12] * 3 + [70, 90]))
         if idle := [name for name, g in gradients.items() if g is None or (g.ndim > 1 and not g.any())]:
             raise Fault(
                 f"No gradient reaches {', '.join(idle[:8])}. Use them, remove them, or set requires_grad=False."

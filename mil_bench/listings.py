@@ -6,7 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-DOMAINS = ("news", "web", "image", "medicine")  # in the paper's order
+PAPER_DOMAINS = ("news", "web", "image", "medicine")  # in the paper's order
+DOMAINS = (*PAPER_DOMAINS, "birds", "corel", "protein", "biocreative")
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,15 @@ def catalogue() -> dict[str, Listing]:
 def groups() -> dict[str, list[str]]:
     paper = [listing for listing in catalogue().values() if listing.in_paper]
     return {
-        **{domain: [listing.name for listing in paper if listing.domain == domain] for domain in DOMAINS},
+        **{domain: [listing.name for listing in paper if listing.domain == domain] for domain in PAPER_DOMAINS},
         "paper": [listing.name for listing in paper],
         "core": [listing.name for listing in paper if listing.in_core],
-        "dev": [listing.name for listing in catalogue().values() if not listing.in_paper],
+        "dev": [
+            listing.name for listing in catalogue().values() if listing.domain in PAPER_DOMAINS and not listing.in_paper
+        ],
+        **{
+            group: [listing.name for listing in catalogue().values() if listing.domain == group.removesuffix(".all")]
+            for group in ("birds.all", "corel.all", "biocreative")
+        },
         "all": list(catalogue()),
     }

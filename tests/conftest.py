@@ -1,10 +1,9 @@
-import os
-from pathlib import Path
-
 import pytest
 import torch
 
 from mil_bench import registry
+from mil_bench.data.catalogue import data_folder
+from mil_bench.listings import catalogue
 from mil_bench.metrics import METRICS
 
 torch.set_num_threads(1)
@@ -12,10 +11,10 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session")
 def data_dir():
-    folder = os.environ.get("MIL_BENCH_DATA")
-    if not folder or not Path(folder, "musk1.mat").exists():
+    folder = data_folder(None, catalogue()["musk1"])
+    if not (folder / "musk1.mat").exists():
         pytest.skip("MIL_BENCH_DATA does not point at the benchmark files")
-    return Path(folder)
+    return folder.resolve()
 
 
 @pytest.fixture

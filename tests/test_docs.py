@@ -41,6 +41,16 @@ def test_add_a_model():
     assert main(["check", "--plugin", "packed.py"]) == 0
 
 
+@pytest.mark.parametrize("model", ["ABMIL", "SmABMIL"])
+def test_a_model_from_torchmil(model):
+    pytest.importorskip("torchmil")
+    (text,) = [block for block in blocks("add-a-model.md", "py") if "torchmil" in block]
+    Path("tm.py").write_text(text.replace("models.ABMIL", f"models.{model}"))
+    records = mil_bench.run("digits", "tm-abmil:lr=0.01", plugin="tm.py", folds=2, epochs=6, reports=None, jobs=1)
+    assert np.mean([record.score("auc") for record in records]) > 0.6 and "instance_auc" in records[0].scores
+    assert mil_bench.check_model("tm-abmil").checks["three classes"] is None
+
+
 def test_use_your_data(capsys):
     run_commands("use-your-data.md")
     assert blocks("use-your-data.md", "text")[0] in capsys.readouterr().err

@@ -15,6 +15,8 @@ from mil_bench.model import TrainingFold
 
 Setting = TypeVar("Setting")
 INNER_FOLDS = 5
+GAMMAS = (1.0, 0.25, 4.0, 0.0625)  # of a Gaussian kernel, over the instances' total variance; ties go to the first
+UNCALIBRATED = ("Its probabilities come from an SVM's decision values, and are not calibrated.",)
 
 
 def squared_distances(bags: Batch, columns: Tensor) -> Tensor:
@@ -39,7 +41,7 @@ def choose(
     `predict(setting, fitted, held)` trains on the bags `fitted` and returns the classes of the bags `held`.
     """
     labels, correct = fold.train.classes, np.zeros(len(settings))
-    weights = np.array([(fold.class_weights or {}).get(label, 1) for label in labels])
+    weights = bag_weights(fold)
     for held in fold.inner_folds(parts):
         fitted = np.setdiff1d(np.arange(len(labels)), held)
         if len(np.unique(labels[fitted])) > 1:
@@ -47,13 +49,43 @@ def choose(
     return settings[int(correct.argmax())]
 
 
-def fit_quietly(estimator: Any, features: np.ndarray, labels: np.ndarray) -> Any:
+def fit_quietly(estimator: Any, features: np.ndarray, labels: np.ndarray, **keywords: Any) -> Any:
     """At the ends of a grid liblinear may hit its iteration limit. The search judges that fit like any other."""
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return estimator.fit(features, labels)
+        return estimator.fit(features, labels, **keywords)
+
+
+def total_variance(instances: Tensor) -> float:
+    """Of [n, d]. For standardised features it is d."""
+    return float(instances.double().var(0, correction=0).sum()) or 1.0
+
+
+def one_against_rest(labels: np.ndarray) -> list[np.ndarray]:
+    """Which bags are positive in each binary problem: one for two classes, and otherwise one for each."""
+    classes = np.unique(labels)
+    return [labels == each for each in classes[len(classes) == 2 :]]
+
+
+def decide(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The classes for the scores [bags, problems] of `one_against_rest(labels)`."""
+    return np.unique(labels)[(scores[:, 0] > 0).astype(int) if scores.shape[1] == 1 else scores.argmax(1)]
+
+
+def bag_weights(fold: TrainingFold) -> np.ndarray:
+    return np.array([(fold.class_weights or {}).get(label, 1.0) for label in fold.train.classes])
+
+
+def kernel_svm(kernel: np.ndarray, positive: np.ndarray, cost: float, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """A coefficient for each example, and the intercept."""
+    from sklearn.svm import SVC
+
+    svm = fit_quietly(SVC(C=cost, kernel="precomputed", max_iter=100_000), kernel, positive, sample_weight=weights)
+    coefficients = np.zeros(len(positive))
+    coefficients[svm.support_] = svm.dual_coef_[0]
+    return coefficients, float(svm.intercept_[0])
 
 
 class LinearRule(nn.Module):

@@ -71,7 +71,9 @@ def load_plugins(args: argparse.Namespace) -> list[str]:
 
 def add_data_dir(parser: Any) -> None:
     parser.add_argument(
-        "--data-dir", metavar="DIR", help="the catalogue's files (default: $MIL_BENCH_DATA or datasets)"
+        "--data-dir",
+        metavar="DIR",
+        help="the catalogue's files; may list folders as PATH does (default: $MIL_BENCH_DATA or datasets)",
     )
 
 

@@ -12,10 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task", type=str.lower, choices=TASK_NAMES, default=TASK_NAMES[0], help="default: %(default)s"
     )
+    parser.add_argument("--assumptions", action="store_true", help="instead, test whether it keeps the MIL assumption")
     arguments.add_plugin(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
+    from mil_bench.assumptions import check_assumptions
     from mil_bench.checking import check_spec
     from mil_bench.training.protocols import FAIR
     from mil_bench.training.specs import parse_specs
@@ -23,8 +25,16 @@ def execute(args: argparse.Namespace) -> int:
     own = arguments.load_plugins(args)
     if not args.names and not own:
         raise InputError("Name a model to check, or give --plugin FILE.py.")
+    if args.assumptions and args.task != "classification":
+        raise InputError("The tests of --assumptions are for classification.")
     passed = True
     for spec in parse_specs(arguments.split_commas(args.names) or own, FAIR, {}):
+        if args.assumptions:
+            print(f"{spec.info.spec}: three tests of the MIL assumption", flush=True)
+            with arguments.model_faults():
+                for finding in check_assumptions(spec):
+                    print(finding, flush=True)
+            continue
         result = check_spec(spec, args.task)
         print(result, flush=True)
         passed &= result.passed

@@ -15,12 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from mil_bench.data.catalogue import catalogue, data_folder, fetch
+    from mil_bench.data.catalogue import data_folder, fetch, files_of
+    from mil_bench.data.digits import BUILT_IN
     from mil_bench.data.loading import expand_datasets
 
     for name in expand_datasets(arguments.split_commas(args.names + args.datasets or ["all"])):
         if not isinstance(name, str):
             raise InputError(f"{name} is a file of your own. Only the catalogue's datasets can be downloaded.")
-        place = fetch(catalogue()[name], data_folder(args.data_dir)) if name in catalogue() else "built in"
-        print(f"{name}: {place}", flush=True)
+        if name in BUILT_IN:
+            print(f"{name}: built in")
+        for listing in [] if name in BUILT_IN else files_of(name):
+            print(f"{listing.name}: {fetch(listing, data_folder(args.data_dir, listing))}", flush=True)
     return 0

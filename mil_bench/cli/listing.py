@@ -25,18 +25,23 @@ def _models(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, lis
 
 
 def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
-    from mil_bench.data.catalogue import catalogue, data_folder, groups
+    from mil_bench.data.catalogue import JOINED, data_folder
     from mil_bench.data.digits import BUILT_IN
+    from mil_bench.listings import catalogue, groups
 
-    folder = data_folder(args.data_dir)
     rows: list[list[object]] = [["name", "domain", "bags", "positive", "instances", "features", "set", "file"]]
     for own in (load() for load in BUILT_IN.values()):
         sizes = [len(own), own.labels.sum() if own.classes else "-", own.bags.sizes.sum(), own.bags.width]
         rows.append([own.name, own.domain, *sizes, "-", "built in"])
+    dev = groups()["dev"]
     for item in catalogue().values():
         sizes = [item.bags, item.positive, item.instances, item.features]
-        state = "present" if (folder / item.file).exists() else "to download"
-        rows.append([item.name, item.domain, *sizes, "paper" if item.in_paper else "dev", state])
+        state = "present" if (data_folder(args.data_dir, item) / item.file).exists() else "to download"
+        rows.append(
+            [item.name, item.domain, *sizes, "paper" if item.in_paper else "dev" if item.name in dev else "-", state]
+        )
+    first = catalogue()[groups()["corel.all"][0]]
+    rows.append([JOINED, first.domain, first.bags, "-", first.instances, first.features, "-", "from corel.all"])
     return rows, groups()
 
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from mil_bench.data.catalogue import catalogue, data_folder, groups, load_listed
+from mil_bench.data.catalogue import JOINED, load_named
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.digits import BUILT_IN
 from mil_bench.data.matching import with_classes, with_features
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers import read_file
 from mil_bench.errors import InputError, unknown
+from mil_bench.listings import catalogue, groups
 from mil_bench.values import plain
 
 Source = str | os.PathLike[str]
@@ -24,7 +25,7 @@ Source = str | os.PathLike[str]
 def expand_datasets(sources: Iterable[Source]) -> list[str | Path]:
     """Built-in names and existing paths, once each, with groups opened."""
     found: list[str | Path] = []
-    known = [*BUILT_IN, *groups(), *catalogue()]
+    known = [*BUILT_IN, JOINED, *groups(), *catalogue()]
     for source in sources:
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"A dataset is a name, a path or a mil_bench.Dataset, not a {type(source).__name__}.")
@@ -61,7 +62,7 @@ def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bo
     if isinstance(first, Path):
         return read_file(first, reading, labelled=labelled)
     name = "digits.sum" if (first, reading.task_name) == ("digits", "regression") else first
-    dataset = BUILT_IN[name]() if name in BUILT_IN else load_listed(catalogue()[name], data_folder(data_dir))
+    dataset = BUILT_IN[name]() if name in BUILT_IN else load_named(name, data_dir)
     if reading.task_name not in ("classification", dataset.task) and labelled:
         raise InputError(f"{name} is a dataset for {dataset.task}, and has no labels for {reading.task_name}.")
     return dataset

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import Layout, join
 
 CHUNK_PAIRS = 2**23
@@ -15,6 +16,17 @@ def distances(first: Tensor, second: Tensor) -> Tensor:
     scale = first.square().sum(1, keepdim=True) + second.square().sum(1)
     squares = torch.addmm(scale, first, second.T, alpha=-2)
     return squares.masked_fill_(squares <= 1e-13 * scale, 0).sqrt_()
+
+
+def positions(bag: Batch) -> Tensor:
+    """[n, ...] by which one bag's instances are near each other: their coordinates if it has some, else their features.
+
+    A third axis keeps the slides of one patient apart.
+    """
+    if bag.coordinates is None:
+        return bag.dense
+    spots = bag.coordinates.double() - bag.coordinates.amin(0)
+    return torch.cat([spots, (2 * spots.max() + 2) * bag.slides[:, None]], 1)
 
 
 def nearest(features: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -58,3 +70,21 @@ def gather_rows(values: Tensor, neighbors: Tensor) -> Tensor:
 def neighbor_sum(values: Tensor, neighbors: Tensor, weights: Tensor) -> Tensor:
     """The weighted sum of `gather_rows`, without building it: [T, h]."""
     return F.embedding_bag(neighbors, values, mode="sum", per_sample_weights=weights)
+
+
+def symmetric_graph(bag: Batch) -> tuple[Tensor, Tensor]:
+    """One bag's adjacency, normalised by its degrees, as E + Eᵀ: the columns [n, 8] of E's entries, and their values.
+
+    With coordinates, instances within 1.5 grid steps are joined. Otherwise each is joined to its eight nearest by
+    features. A bag of one has the adjacency [1].
+    """
+    gaps, others = nearest(positions(bag), 8)
+    itself = torch.arange(bag.total, device=bag.device)[:, None]
+    if bag.total == 1:
+        return itself.expand(1, 8), F.pad(torch.full((1, 1), 0.5, device=bag.device, dtype=bag.dtype), (0, 7))
+    joined = gaps <= (torch.inf if bag.coordinates is None else 1.5 * gaps[:, 0].median())
+    both_ways = ((others[others] == itself[:, :, None]) & joined[others]).any(2)
+    weights = joined.to(bag.dtype) / (1 + both_ways.to(bag.dtype))
+    scales = weights.sum(1).index_add(0, others.flatten(), weights.flatten()).clamp_min(1).rsqrt()
+    spare = (0, 8 - others.shape[1])
+    return F.pad(others, spare), F.pad(scales[:, None] * weights * scales[others], spare)

@@ -20,6 +20,7 @@ class Declarations:
     search_space: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # options or training settings -> values
     grid: tuple[str, ...] = ()  # the part of the search space that NAME-grid spans, if not all of it
     setup_follows_epochs: bool = False  # fewer epochs also shorten its `fit`, which a timing run must say
+    checked_against: str = ""  # what its tests compare it with, for the table of models
     needs_classes: str = ""  # why it cannot run under survival or regression, which then leave it out
     without_classes: Mapping[str, Any] | None = None  # or the options with which it runs there, marked as reduced
 
@@ -40,7 +41,15 @@ class Declarations:
 
 
 NAMES = tuple(each.name for each in fields(Declarations))
-_INHERITED = ("caveats", "search_space", "grid", "setup_follows_epochs", "needs_classes", "without_classes")
+_INHERITED = (
+    "checked_against",
+    "caveats",
+    "search_space",
+    "grid",
+    "setup_follows_epochs",
+    "needs_classes",
+    "without_classes",
+)
 _FORMS = {
     int: "a whole number",
     bool: "True or False",

@@ -138,6 +138,7 @@ def _columns(samples: dict[tuple[str, ...], Record]) -> dict[tuple[str, ...], Co
         label = _label(name, parts, {column.label for column in columns.values()})
         info = samples[identity].dataset
         family = catalogue()[name].family if info.domain in DOMAINS and name in catalogue() else info.features or name
+        family = "Corel" if info.domain == "corel" else family  # the task of all its classes too
         columns[identity] = Column(label, name, fingerprint, info.domain, bool(splits), family)
     return columns
 

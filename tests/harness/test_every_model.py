@@ -99,7 +99,7 @@ class NoStrayTensors(torch.utils._python_dispatch.TorchDispatchMode):
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("name", NEURAL)
 def test_a_step_never_waits_on_the_host(name, sparse):
-    bags = [bag.float() for bag in random_bags([1, 5, 5, 300] if sparse else [2, 5, 6, 9])]
+    bags = [bag.float() for bag in random_bags([1, 5, 5, 300] if sparse else [2, 5, 6, 70])]
     held_out = BagSet.of(bags[:2], sparse=sparse)
     model, train = fitted(name, bags, sparse=sparse, held_out=held_out)
     if model.transductive:

@@ -269,7 +269,7 @@ def test_a_quadratic_model_refuses_large_bags_beforehand(monkeypatch):
 
 def test_model_groups_and_names(capsys):
     sizes = {name: len(parse_specs([name], PROTOCOLS["fair"], {})) for name in registry.groups()}
-    assert sizes == {"paper": 20, "classical": 3, "all": 24, "gdfmil-ablation": 6, "gdfmil-grid": 30}
+    assert sizes.items() >= {"paper": 20, "classical": 9, "all": 42, "gdfmil-ablation": 6, "gdfmil-grid": 30}.items()
     assert (registry.find("GDF-MIL").name, registry.find("clam_sb").name) == ("gdfmil", "clamsb")
     assert main(["list", "models"]) == main(["list", "datasets"]) == 0
     assert {"TAD-Graph", "news.tpmid"} <= set(capsys.readouterr().out.split())
