@@ -19,6 +19,7 @@ from mil_bench.registry import register
 @register("additive")
 class Additive(MILModel):
     display_name = "Additive"
+    recipe = {"lr": 1e-2}
     citation = (
         "Javed et al., Additive MIL: Intrinsically Interpretable Multiple Instance Learning for Pathology, NeurIPS 2022"
     )

@@ -19,6 +19,7 @@ from mil_bench.registry import register
 @register("aem")
 class AEM(MILModel):
     display_name = "AEM"
+    recipe = {"lr": 3e-3, "rescale": True}
     citation = (
         "Zhang et al., AEM: Attention Entropy Maximization for Multiple Instance Learning based Whole Slide Image "
         "Classification, MICCAI 2025"

@@ -24,6 +24,7 @@ BETA = 0.177  # 1/√32, for heads of width 32
 @register("hopfield")
 class Hopfield(MILModel):
     display_name = "Hopfield"
+    recipe = {"lr": 3e-4}
     citation = "Ramsauer et al., Hopfield Networks is All You Need, ICLR 2021"
     revision = 1
     checked_against = "Outputs of the official layer"

@@ -85,6 +85,7 @@ class LowRankLayer(nn.Module):
 @register("ilra")
 class ILRA(MILModel):
     display_name = "ILRA-MIL"
+    recipe = {"lr": 3e-4}
     citation = (
         "Xiang and Zhang, Exploring Low-Rank Property in Multiple Instance Learning for Whole Slide Image "
         "Classification, ICLR 2023"

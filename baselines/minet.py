@@ -78,6 +78,7 @@ class MINet(MILModel):
 @register("minet-instance")
 class InstanceMINet(MINet):
     display_name = "mi-Net"
+    recipe = {"lr": 3e-3}
     revision = 1
 
     def __init__(

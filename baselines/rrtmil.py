@@ -68,6 +68,7 @@ class SelfAttention(nn.Module):
 @register("rrtmil")
 class RRTMIL(MILModel):
     display_name = "RRT-MIL"
+    recipe = {"lr": 3e-4, "rescale": True}
     citation = (
         "Tang et al., Feature Re-Embedding: Towards Foundation Model-Level Performance in Computational Pathology, "
         "CVPR 2024"

@@ -57,6 +57,7 @@ class InducedBlock(nn.Module):
 @register("settransformer")
 class SetTransformer(MILModel):
     display_name = "Set Transformer"
+    recipe = {"lr": 3e-3}
     citation = (
         "Lee et al., Set Transformer: A Framework for Attention-based Permutation-Invariant Neural Networks, ICML 2019"
     )

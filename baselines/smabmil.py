@@ -24,6 +24,7 @@ ROUNDS = 10
 @register("smabmil")
 class SmABMIL(MILModel):
     display_name = "SmABMIL"
+    recipe = {"lr": 3e-3, "rescale": True}
     citation = (
         "Castro-Macías et al., Sm: enhanced localization in Multiple Instance Learning for medical imaging "
         "classification, NeurIPS 2024"

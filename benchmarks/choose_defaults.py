@@ -52,7 +52,7 @@ def standing(records: list[mil_bench.Record]) -> tuple[int, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--models", nargs="+", default=["paper"])
+    parser.add_argument("--models", nargs="+", default=["all"])
     parser.add_argument("--plugin", nargs="+", default=[])
     parser.add_argument("--results", type=Path, default="results/tuning")
     parser.add_argument("--trials", type=int, default=TRIALS)
@@ -68,7 +68,9 @@ def main() -> int:
         lambda text: print(text, file=sys.stderr),
         False,
     )
-    models = {spec.entry.name: spec for spec in parse_specs(args.models, FAIR, {})}
+    models = {
+        spec.entry.name: spec for spec in parse_specs(args.models, FAIR, {}) if spec.entry.model_class.gradient_steps
+    }
     starts = {name: parse_spec(name, FAIR, {}, OWN_START.get(name, START)) for name in models}
     tried: dict[str, dict[str, tuple[tuple[int, float], Spec]]] = {name: {} for name in models}
 
