@@ -4,8 +4,8 @@ Every instance of a negative bag is negative. MI-SVM takes one witness from each
 its top instance. mi-SVM first calls all its instances positive, and then only its top one and those that score from 0.
 The kernel and C are chosen by three-fold cross-validation over the training bags.
 
-Departures: each instance of a negative bag has its own slack, as in a stock SVM, where MI-SVM gives the bag one. The
-search stops after 5 rounds and the final fit after 50. At most 3,000 instances, drawn at random, are trained on. More
+Departures: each instance of a negative bag has its own slack, as in a stock SVM, where MI-SVM gives the bag one.
+At most 3,000 instances, drawn at random, are trained on. More
 than two classes are each set against the rest.
 """
 
@@ -36,8 +36,8 @@ from .parts.classical import (
     total_variance,
 )
 
-INSTANCES, SEARCH_ROUNDS, ROUNDS = 3000, 5, 50
-SETTINGS = list(product((*GAMMAS[:3], 0.0), (1.0, 10.0, 0.1)))  # γ, with 0 for the linear kernel, and C
+INSTANCES, ROUNDS = 3000, 50
+SETTINGS = list(product((*GAMMAS[:3], 0.0), (10.0, 1.0, 100.0)))  # γ, with 0 for the linear kernel, and C
 
 
 def top_rows(scores: np.ndarray, owners: np.ndarray) -> np.ndarray:
@@ -86,11 +86,10 @@ class MISVM(MILModel):
         is_mean: np.ndarray,
         weights: np.ndarray,
         cost: float,
-        rounds: int,
     ) -> tuple[np.ndarray, float]:
         """A coefficient for each point, and the intercept. The points are the instances, and each bag's mean."""
         labels, coefficients, intercept = self.examples(None, owners, positive, is_mean), np.zeros(len(owners)), 0.0
-        for _ in range(rounds if labels.min() < 0 < labels.max() else 0):
+        for _ in range(ROUNDS if labels.min() < 0 < labels.max() else 0):
             used, coefficients = np.flatnonzero(labels), np.zeros(len(owners))
             coefficients[used], intercept = kernel_svm(
                 kernel[np.ix_(used, used)], labels[used] > 0, cost, weights[used]
@@ -110,23 +109,23 @@ class MISVM(MILModel):
         products = (points.double() @ points.double().T).cpu().numpy() / unit
         kernels = {gamma: np.exp(-gamma / unit * squares) if gamma else products for gamma in dict(SETTINGS)}
 
-        def solve(setting: tuple[float, float], bags: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+        def solve(setting: tuple[float, float], bags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             rows, problems = np.flatnonzero(np.isin(owners, bags)), one_against_rest(labels[bags])
             kernel, own = kernels[setting[0]][np.ix_(rows, rows)], owners[rows]
             coefficients, intercepts = np.zeros((len(problems), len(points))), np.zeros(len(problems))
             for place, positive in enumerate(problems):
                 known = own, np.isin(own, bags[positive]), is_mean[rows], weights[own]
-                coefficients[place, rows], intercepts[place] = self.alternate(kernel, *known, setting[1], rounds)
+                coefficients[place, rows], intercepts[place] = self.alternate(kernel, *known, setting[1])
             return coefficients, intercepts
 
         def predict(setting: tuple[float, float], bags: np.ndarray, held: np.ndarray) -> np.ndarray:
-            coefficients, intercepts = solve(setting, bags, SEARCH_ROUNDS)
+            coefficients, intercepts = solve(setting, bags)
             scores = np.full((len(labels), len(intercepts)), -np.inf)
             np.maximum.at(scores, owners[~is_mean], (kernels[setting[0]] @ coefficients.T + intercepts)[~is_mean])
             return decide(scores[held], labels[bags])
 
         gamma, cost = choose(fold, SETTINGS, predict, parts=3)
-        coefficients, intercepts = solve((gamma, cost), np.arange(len(labels)), ROUNDS)
+        coefficients, intercepts = solve((gamma, cost), np.arange(len(labels)))
         kept = np.union1d(np.flatnonzero(coefficients.any(0)), [0])  # never empty
         self.points = points[train.layout.tensor(kept)].T.contiguous()
         self.gamma = train.layout.tensor(np.array([gamma / unit]))

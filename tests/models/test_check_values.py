@@ -139,7 +139,7 @@ def test_hopfield(repeats, expected):
 def test_both_svms_end_at_the_line_solved_by_hand(model, labels):
     points, owners = np.array([-1, -2, -1.5, 3, 5, -1, -2, 0.75, 5]), np.array([0, 1, 2, 2, 3, 0, 1, 2, 3])
     known = owners, owners > 1, np.arange(9) >= 5
-    coefficients, intercept = model(1, 2).alternate(np.outer(points, points), *known, np.ones(9), 10, 50)
+    coefficients, intercept = model(1, 2).alternate(np.outer(points, points), *known, np.ones(9), 10)
     assert (coefficients @ points, intercept) == pytest.approx((0.5, -0.5), abs=1e-3)
     assert model.examples(0.5 * points - 0.5, *known).tolist() == [*labels, 0, 0, 0, 0]
 
