@@ -16,7 +16,7 @@ from mil_bench.model import TrainingFold
 Setting = TypeVar("Setting")
 INNER_FOLDS = 5
 GAMMAS = (1.0, 0.25, 4.0, 0.0625)  # of a Gaussian kernel, over the instances' total variance; ties go to the first
-UNCALIBRATED = ("Its probabilities come from an SVM's decision values, and are not calibrated.",)
+UNCALIBRATED = ("The probabilities come from an SVM's decision values, and are not calibrated.",)
 
 
 def squared_distances(bags: Batch, columns: Tensor) -> Tensor:

@@ -154,9 +154,8 @@ def test_bags_stay_on_disk(tmp_path):
         bags[0]
 
 
-@pytest.mark.skipif("MIL_BENCH_DATA" not in os.environ, reason="needs the benchmark files")
-def test_tcga_kidney():
-    kidney = Path(os.environ["MIL_BENCH_DATA"]).parent / "tcga-kidney"
+def test_tcga_kidney(data_dir):
+    kidney = data_dir.parent / "tcga-kidney"
     dataset = read_file(kidney / "slides.csv", ReadOptions(features=str(kidney / "features")))
     assert dict(zip(dataset.classes, np.bincount(dataset.labels), strict=True)) == {
         "CCRCC": 146,

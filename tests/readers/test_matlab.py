@@ -1,6 +1,3 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -80,7 +77,6 @@ def test_other_layouts_are_explained(save, tmp_path, read_text):
         read_text(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM" + bytes(400), "new.mat")
 
 
-@pytest.mark.skipif("MIL_BENCH_DATA" not in os.environ, reason="needs the benchmark files")
-def test_elephant():
-    dataset = read_file(Path(os.environ["MIL_BENCH_DATA"]) / "elephant.mat", ReadOptions())
+def test_elephant(data_dir):
+    dataset = read_file(data_dir / "elephant.mat", ReadOptions())
     assert (len(dataset), dataset.labels.sum(), dataset.bags.sizes.sum(), dataset.bags.width) == (200, 100, 1391, 230)
