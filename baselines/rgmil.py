@@ -28,6 +28,7 @@ from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold, require
 from mil_bench.registry import register
 
+from .parts.classical import bag_weights
 from .parts.rgmil_search import BLOCKS, MAX_DEPTH, observe, search
 
 SEARCH_STEPS, SEARCH_STEPS_PER_EPOCH = 150, 5
@@ -122,7 +123,7 @@ class RGMIL(MILModel):
         network.narrow = self.narrow
         network.to(fold.train.device, fold.train.dtype)
         train_epoch = fold.stepper(network, fold.train.subset(np.concatenate(blocks[:-1])))
-        validation = fold.train.subset(blocks[-1])
+        validation, weights = fold.train.subset(blocks[-1]), bag_weights(fold)[blocks[-1]]
 
         def trial(threshold: float, depth: int, train: bool) -> float:
             network.threshold, network.depth = threshold, depth
@@ -130,7 +131,6 @@ class RGMIL(MILModel):
                 train_epoch()
             with torch.no_grad():
                 predicted = network.eval().predict(validation).logits.argmax(1).cpu().numpy()
-            weights = [(fold.class_weights or {}).get(label, 1) for label in validation.classes]
             return float(np.average(predicted == validation.classes, weights=weights))
 
         mean_similarities, sums = [], []

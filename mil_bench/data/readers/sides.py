@@ -26,15 +26,15 @@ def side_of(text: str) -> str | None:
 
 def side_columns(table: Table, by_fold_only: bool = False) -> list[int]:
     """The columns that hold sides, as Patho-Bench's fold_0, fold_1 or torchmil's split, in order of their numbers."""
-    numbers, folds = {}, dict[int, int]()
-    for column, key in enumerate(map(name_key, table.names)):
-        named = (found := re.fullmatch(r"(fold|split)(\d+)", key)) or (key in SPLIT_NAMES and not by_fold_only)
-        folds |= {column: int(found[2])} if found else {}
-        if named and {"train", "test"} & set(map(side_of, table.coded(column)[0])):
-            numbers[column] = int(found[2]) if found else -1
-    if any(number >= 0 for number in numbers.values()):  # then a blank column is a fold too, and will be refused
+
+    def holds_sides(column: int) -> bool:
+        return bool({"train", "test"} & set(map(side_of, table.coded(column)[0])))
+
+    matches = enumerate(re.fullmatch(r"(fold|split)(\d+)", name_key(name)) for name in table.names)
+    folds = {column: int(found[2]) for column, found in matches if found}
+    if any(map(holds_sides, folds)):  # then a blank column is a fold too, and will be refused
         return sorted(folds, key=folds.__getitem__)
-    return list(numbers)
+    return [] if by_fold_only else list(filter(holds_sides, table.named(SPLIT_NAMES)))
 
 
 def stacked(table: Table) -> Table | None:
