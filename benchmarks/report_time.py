@@ -37,7 +37,7 @@ def main() -> None:
         return
     studies = {
         "1 model x 1 dataset": synthetic.cell(),
-        "20 models x 24 datasets": synthetic.cells(published.models(), published.datasets()),
+        "20 models x 24 datasets": synthetic.cells(list(synthetic.NAMES)[:20], published.datasets()),
         "23 models x 24 datasets, with ablation and grid": synthetic.full_study(),
     }
     for name, records in studies.items():
