@@ -130,7 +130,7 @@ class BagGraph(MILModel):
         """The normalised adjacency over the training bags and then `others`."""
         embeddings = torch.cat([self.train_embeddings, *([others.map(self.without_graph.embed)] if others else [])])
         adjacency = infer_graph(embeddings.cpu().numpy(), self.degree, self.reach, random)
-        return torch.from_numpy(normalise(adjacency)).to(embeddings)
+        return torch.from_numpy(normalise(adjacency)).to(embeddings.dtype).to(embeddings.device)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return self.with_graph.parameter_groups()

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import InputLinear, xavier
 from mil_bench.layers.batch import Batch
-from mil_bench.layers.neighbors import nearest, neighbor_sum, positions
+from mil_bench.layers.neighbors import nearest, neighbor_sum, positions, precise
 from mil_bench.layers.nystrom import WIDTH, NystromAttention
 from mil_bench.layers.products import Linear, linear
 from mil_bench.model import MILModel, Output
@@ -25,9 +25,9 @@ COMPARED, KEPT = 15, 7
 
 def neighbor_graph(bag: Batch) -> tuple[Tensor, Tensor]:
     """Each instance and its 7 nearest [n, 8], with their weights. A spare slot has weight 0."""
-    features = bag.dense.double()
+    features = precise(bag.dense)
     _, others = nearest(positions(bag), COMPARED)
-    itself = torch.arange(bag.total, device=bag.device)[:, None]
+    itself = torch.arange(bag.total, device=others.device)[:, None]
     weights = features.new_ones(bag.total, 1)
     if bag.total > 1:
         units, defined = F.normalize(features, dim=1, eps=1e-300), (features != 0).any(1)

@@ -37,8 +37,9 @@ class DSMIL(MILModel):
         instance_logits = self.instance_classifier(bags)
         critical = bags.argmax(instance_logits)
         queries = tanh(self.query(self.embed(bags).relu_()))
-        likeness = bags.pad(queries) @ gather_rows(queries, critical).mT * QUERY_WIDTH**-0.5
-        attention = bags.unpad((likeness + bags.mask_bias[:, :, None]).softmax(1))
+        probes = gather_rows(queries, critical)  # [B, C, 128]
+        likeness = bags.mask_bias[:, None].baddbmm(probes, bags.pad(queries).mT, alpha=QUERY_WIDTH**-0.5)  # [B, C, N]
+        attention = bags.unpad(likeness.softmax(2).mT)  # [T, C]
         logits = self.classifier(bags.pool_features(attention).flatten(1))
         output = Output(logits, of_main_class(attention.detach(), logits, bags))
         if bags.targets is not None:

@@ -90,7 +90,7 @@ class DTFDMIL(MILModel):
 
         if bags.targets is not None:
             pseudo_logits = self.first_classifier(self.dropout(vectors))
-            losses = torch.stack([bags.objective.each(one, bags.targets) for one in pseudo_logits.unbind(1)], 1)
+            losses = bags.objective.each_of_several(pseudo_logits, bags.targets)  # [B, pseudo-bags]
             output.losses = {"pseudo_bags": ((losses * present).sum(1) / present.sum(1)).mean()}
         return output
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mil_bench.layers.neighbors import precise
 from mil_bench.registry import register
 
 from .mivlad import MIVLAD
@@ -31,7 +32,7 @@ class MIFV(MIVLAD):
         return np.column_stack([mixture.means_, mixture.covariances_, mixture.weights_])
 
     def blocks(self, bag: Tensor) -> Tensor:
-        means, variances, priors = self.codebook.double().split([bag.shape[1], bag.shape[1], 1], 1)
+        means, variances, priors = precise(self.codebook).split([bag.shape[1], bag.shape[1], 1], 1)
         gaps = (bag[:, None] - means) / variances.sqrt()  # u [n, K, p]
         posteriors = (priors.log() - (gaps.square() + variances.log()).sum(2, keepdim=True) / 2).softmax(1)
         first, second = (posteriors * gaps).mean(0), (posteriors * (gaps.square() - 1)).mean(0)

@@ -70,7 +70,7 @@ class MILES(MILModel):
         train, labels = fold.train, fold.train.classes
         instances, owners = train.sample_instances(PROTOTYPES, fold.random)
         self.prototypes = instances.T.contiguous()
-        gaps = train.map(self.least_distances).double().cpu().numpy()
+        gaps = train.map(self.least_distances).cpu().double().numpy()
         unit, seed = gaps.mean() or 1.0, int(fold.random.integers(2**31))
         closeness = {width: np.exp(-gaps / (width * unit)) for width in WIDTHS}
 

@@ -33,7 +33,8 @@ def adjacency(features: Tensor, radius: float | None = None) -> Tensor:
     """[n, n] true on the diagonal and for pairs closer than `radius`, by default the mean distance."""
     gaps, size = distances(features, features), len(features)
     mean = gaps.sum() / max(size * (size - 1), 1) * (1 - 1e-9)  # a pair at the mean, but for rounding, stays apart
-    return (gaps < (mean if radius is None else radius)) | torch.eye(size, dtype=torch.bool, device=features.device)
+    close = (gaps < (mean if radius is None else radius)).to(features.device)
+    return close | torch.eye(size, dtype=torch.bool, device=features.device)
 
 
 class Sage(nn.Module):

@@ -66,7 +66,7 @@ class MInD(MILModel):
         train, labels = fold.train, fold.train.classes
         self.instances = torch.cat([train.batch([bag]).dense.T for bag in range(len(train))], 1)
         self.owners = train.layout.owners
-        table = train.map(self.describe).double().cpu().numpy()
+        table = train.map(self.describe).cpu().double().numpy()
 
         def fitted_on(cost: float, bags: np.ndarray) -> Any:
             svm = make_pipeline(StandardScaler(), LinearSVC(C=cost, dual=False, class_weight=fold.class_weights))

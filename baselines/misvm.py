@@ -18,7 +18,7 @@ from torch import Tensor
 
 from mil_bench.layers.basic import evidence
 from mil_bench.layers.batch import Batch
-from mil_bench.layers.neighbors import distances
+from mil_bench.layers.neighbors import distances, precise
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 
@@ -106,7 +106,7 @@ class MISVM(MILModel):
         points = torch.cat([instances, torch.stack([bag.mean(0) for bag in instances.split(sizes.tolist())])])
         owners, is_mean = np.concatenate([owners, present]), np.arange(len(points)) >= len(instances)
         unit, squares = total_variance(instances), distances(points, points).square().cpu().numpy()
-        products = (points.double() @ points.double().T).cpu().numpy() / unit
+        products = (precise(points) @ precise(points).T).cpu().numpy() / unit
         kernels = {gamma: np.exp(-gamma / unit * squares) if gamma else products for gamma in dict(SETTINGS)}
 
         def solve(setting: tuple[float, float], bags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

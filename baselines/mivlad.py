@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mil_bench.layers.batch import Batch
-from mil_bench.layers.neighbors import distances
+from mil_bench.layers.neighbors import distances, precise
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 
@@ -64,7 +64,7 @@ class MIVLAD(MILModel):
 
     def blocks(self, bag: Tensor) -> Tensor:
         """(1) For one bag [n, p]."""
-        centres = self.codebook.double()
+        centres = precise(self.codebook)
         closest = distances(bag, centres).argmin(1)
         return torch.zeros_like(centres).index_add_(0, closest, bag - centres[closest])
 
@@ -72,15 +72,15 @@ class MIVLAD(MILModel):
         """(2) [B, length]. In float64, as the root magnifies rounding errors."""
         require_fitted(self.codebook)
         rows = bags.project(self.basis) if self.basis.numel() else bags.dense
-        vectors = torch.stack([self.blocks(bag.double()).flatten() for bag in rows.split(bags.sizes.tolist())])
-        return F.normalize(vectors.sign() * vectors.abs().sqrt(), dim=1).to(bags.dtype)
+        vectors = torch.stack([self.blocks(precise(bag)).flatten() for bag in rows.split(bags.sizes.tolist())])
+        return F.normalize(vectors.sign() * vectors.abs().sqrt(), dim=1).to(bags.dtype).to(bags.device)
 
     def fit(self, fold: TrainingFold) -> dict[str, Any]:
         from sklearn.decomposition import PCA
         from sklearn.svm import LinearSVC
 
         train, labels, seed = fold.train, fold.train.classes, int(fold.random.integers(2**31))
-        instances = train.sample_instances(INSTANCES, fold.random)[0].double().cpu().numpy()
+        instances = train.sample_instances(INSTANCES, fold.random)[0].cpu().double().numpy()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # as of fewer different instances than centres
             pca = PCA(min(COMPONENTS, *instances.shape), random_state=seed).fit(instances)
@@ -92,7 +92,7 @@ class MIVLAD(MILModel):
                     train.layout.tensor(each.copy()) for each in (basis if reduced else np.empty(0), codebook)
                 ]
                 self.basis, self.codebook = states[reduced, count]
-                tables[reduced, count] = train.map(self.describe).double().cpu().numpy()
+                tables[reduced, count] = train.map(self.describe).cpu().double().numpy()
 
         def solve(encoding: tuple[bool, int], cost: float, bags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """(3) and (4) as one linear map."""

@@ -71,9 +71,9 @@ class SetKernel(MILModel):
         found = []
         for bag in bags.dense.split(bags.sizes.tolist()):
             weights = self.weights(squares := distances(bag, bag).square())
-            own = torch.stack([weights @ (-gamma * squares).exp() @ weights for gamma in self.gamma])
+            own = torch.stack([weights @ (-gamma * squares).exp() @ weights for gamma in self.gamma.tolist()])
             found.append(weights[:, None] / own.sqrt())
-        return torch.cat(found).to(bags.dtype)
+        return torch.cat(found).to(bags.dtype).to(bags.device)
 
     def kernels(self, bags: Batch) -> Tensor:
         """[B, γs, training bags]."""
@@ -96,7 +96,7 @@ class SetKernel(MILModel):
         train, labels, weights = fold.train, fold.train.classes, bag_weights(fold)
         unit = total_variance(train.sample_instances(4096, fold.random)[0])
         self.remember(train, [gamma / unit for gamma in GAMMAS])
-        tables = train.map(self.kernels).transpose(0, 1).double().cpu().numpy()
+        tables = train.map(self.kernels).transpose(0, 1).cpu().double().numpy()
 
         def solve(place: int, cost: float, bags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             kernel = tables[place][np.ix_(bags, bags)]

@@ -24,7 +24,7 @@ NEIGHBORS = 8
 def edges(bag: Batch) -> tuple[Tensor]:
     """[2, n·min(8, n − 1)] the senders and the receivers."""
     receivers = nearest(positions(bag), NEIGHBORS)[1]
-    senders = torch.arange(bag.total, device=bag.device)[:, None].expand_as(receivers)
+    senders = torch.arange(bag.total, device=receivers.device)[:, None].expand_as(receivers)
     return (torch.stack([senders, receivers]).flatten(1),)
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mil_bench.layers.batch import Batch
+from mil_bench.layers.neighbors import precise
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 
@@ -24,8 +25,8 @@ TREES, SEARCH_TREES = 500, 100
 
 def statistics(bags: Batch) -> Tensor:
     """[B, 3d] in float32, the precision at which scikit-learn's trees split."""
-    parts = bags.dense.split(bags.sizes.tolist())
-    return torch.stack([torch.cat([x.amin(0), x.mean(0, dtype=torch.float64), x.amax(0)]) for x in parts]).float()
+    parts = map(precise, bags.dense.split(bags.sizes.tolist()))
+    return torch.stack([torch.cat([x.amin(0), x.mean(0), x.amax(0)]) for x in parts]).float().to(bags.device)
 
 
 @register("statsforest")

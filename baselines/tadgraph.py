@@ -51,9 +51,9 @@ def neighbor_graph(bag: Batch) -> tuple[Tensor, Tensor, Tensor]:
     count, spare = others.shape[1], NEIGHBORS - others.shape[1]
     if count:  # the 1e-5 keeps a length that lies on a border, but for rounding, in the upper bin
         lengths = ((BINS - 1) * lengths / lengths.max().clamp_min(1e-300) + 1e-5).floor()
-    bins = (lengths[:, :, None] == torch.arange(BINS, device=bag.device)).to(bag.dtype)
+    bins = (lengths[:, :, None] == torch.arange(BINS, device=others.device)).to(bag.dtype)
     bins = torch.cat([bins.sum(1, keepdim=True) / max(count, 1), bins], 1)
-    neighbors = torch.cat([torch.arange(bag.total, device=bag.device)[:, None], others], 1)
+    neighbors = torch.cat([torch.arange(bag.total, device=others.device)[:, None], others], 1)
     bias = F.pad(bins.new_zeros(neighbors.shape), (0, spare), value=-torch.inf)
     return F.pad(neighbors, (0, spare)), F.pad(bins, (0, 0, 0, spare)), bias
 

@@ -23,10 +23,12 @@ WIDTH = 512
 
 def aggregate(heads: Tensor, tails: Tensor, scores: Tensor, neighbors: Tensor) -> Tensor:
     """Each instance's message [T, h], from its neighbours [T, k] and their scores (-inf in spare slots)."""
-    closeness = scores.softmax(1)[:, :, None]
-    # head + edge, where the edge is closeness · tail + (1 − closeness) · head
-    gates = tanh(torch.addcmul((2 - closeness) * heads[:, None], closeness, gather_rows(tails, neighbors)))
-    knowledge = gather_rows(tails.sum(1), neighbors) * gates.sum(2)
+    closeness = scores.softmax(1)  # [T, k]
+    # head + edge, where the edge is closeness · tail + (1 − closeness) · head: a weighted sum of two rows
+    own = torch.arange(len(heads), device=heads.device)[:, None].expand_as(neighbors)
+    ends, weights = torch.stack([own, len(heads) + neighbors], 2), torch.stack([2 - closeness, closeness], 2)
+    gates = tanh(neighbor_sum(torch.cat([heads, tails]), ends.flatten(0, 1), weights.flatten(0, 1)))  # [T·k, h]
+    knowledge = gather_rows(tails.sum(1), neighbors) * gates.sum(1).view_as(scores)
     return neighbor_sum(tails, neighbors, knowledge.masked_fill(scores.isneginf(), -torch.inf).softmax(1))
 
 

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from mil_bench.layers.batch import Batch
+from mil_bench.layers.neighbors import precise
 from mil_bench.layers.products import Linear
 
 DRAWS = 8
@@ -12,8 +13,9 @@ DRAWS = 8
 
 def content_ranks(bag: Batch) -> tuple[Tensor]:
     """[n] a numbering of the instances that follows from their features, whatever order they are stored in."""
-    direction = torch.from_numpy(np.random.RandomState(0).standard_normal(bag.width)).to(bag.device)
-    return ((bag.dense * direction).sum(1).argsort().argsort(),)
+    features = precise(bag.dense)
+    direction = torch.from_numpy(np.random.RandomState(0).standard_normal(bag.width)).to(features.device)
+    return ((features * direction).sum(1).argsort().argsort(),)
 
 
 class BagMapping(nn.Module):

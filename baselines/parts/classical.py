@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mil_bench.layers.basic import as_logits
 from mil_bench.layers.batch import Batch
-from mil_bench.layers.neighbors import CHUNK_PAIRS
+from mil_bench.layers.neighbors import CHUNK_PAIRS, precise
 from mil_bench.model import TrainingFold
 
 Setting = TypeVar("Setting")
@@ -60,7 +60,7 @@ def fit_quietly(estimator: Any, features: np.ndarray, labels: np.ndarray, **keyw
 
 def total_variance(instances: Tensor) -> float:
     """Of [n, d]. For standardised features it is d."""
-    return float(instances.double().var(0, correction=0).sum()) or 1.0
+    return float(precise(instances).var(0, correction=0).sum()) or 1.0
 
 
 def one_against_rest(labels: np.ndarray) -> list[np.ndarray]:

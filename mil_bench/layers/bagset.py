@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ class BagSet:
             bags = (place + 1 - borders[-1]) * units.shape[1]
             if place > borders[-1] and (bags * size > self.batch_instances or bags > most):
                 borders.append(place)
-        return [part.ravel() for part in np.split(units[order], borders[1:])]
+        return [units[order[start:end]].ravel() for start, end in pairwise([*borders, len(order)])]
 
     def pieces(self, step: np.ndarray, epoch: int) -> Iterator[tuple[Batch, float]]:
         """One training step as labelled batches that fit in memory, each with its share of the step's bags."""

@@ -25,11 +25,13 @@ class SparseRows:
     columns: Tensor
     values: Tensor
     row_counts: np.ndarray
+    host_columns: np.ndarray  # in the smallest type that holds them, which sorts fastest
 
     @classmethod
     def of(cls, dense: Tensor) -> "SparseRows":
         rows, columns = dense.nonzero(as_tuple=True)
-        return cls(columns, dense[rows, columns], np.bincount(rows.cpu().numpy(), minlength=len(dense)))
+        counts = np.bincount(rows.cpu().numpy(), minlength=len(dense))
+        return cls(columns, dense[rows, columns], counts, columns.cpu().numpy())
 
 
 @dataclass
@@ -50,6 +52,24 @@ class Bag:
     memo: dict[Hashable, tuple[Tensor, ...]] = field(default_factory=dict)
     coordinates: Callable[[], np.ndarray | None] = lambda: None
     slide_sizes: Sequence[int] = ()  # of a bag that is made of several slides
+
+
+class _SparseProduct(torch.autograd.Function):
+    """X M for a batch's sparse features X. The gradient Xᵀ G is the same operation, on X's entries by column."""
+
+    @staticmethod
+    def forward(context: Any, matrix: Tensor, bags: "Batch") -> Tensor:
+        context.bags, entries = bags, bags._entries
+        return _weighted_sums(entries.columns, bags._entry_starts, entries.values, matrix)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _weighted_sums(*context.bags._entries_by_column, gradient), None
+
+
+def _weighted_sums(rows: Tensor, starts: Tensor, weights: Tensor, matrix: Tensor) -> Tensor:
+    return F.embedding_bag(rows, matrix.detach().contiguous(), starts, mode="sum", per_sample_weights=weights)
 
 
 class Batch(Layout):
@@ -121,6 +141,7 @@ class Batch(Layout):
             join([part.columns for part in parts]),
             join([part.values for part in parts]),
             np.concatenate([part.row_counts for part in parts]),
+            np.concatenate([part.host_columns for part in parts]),
         )
 
     @cached_property
@@ -130,6 +151,16 @@ class Batch(Layout):
     @cached_property
     def _entry_rows(self) -> Tensor:
         return self.tensor(np.repeat(np.arange(self.total), self._entries.row_counts))
+
+    @cached_property
+    def _entries_by_column(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Their rows, where each column starts, and their values."""
+        entries = self._entries
+        order = np.argsort(entries.host_columns, kind="stable")
+        counts = np.bincount(entries.host_columns, minlength=self.width)
+        places = self.tensor(order)
+        rows, values = (each.index_select(0, places) for each in (self._entry_rows, entries.values))
+        return rows, self.tensor(counts.cumsum() - counts), values
 
     @cached_property
     def dense(self) -> Tensor:
@@ -144,10 +175,7 @@ class Batch(Layout):
         """The features times a [d, h] matrix, plus a bias: [T, h]."""
         if not self.is_sparse:
             return linear(self.dense, matrix.T, bias)
-        entries = self._entries
-        product = F.embedding_bag(
-            entries.columns, matrix, self._entry_starts, mode="sum", per_sample_weights=entries.values
-        )
+        product = _SparseProduct.apply(matrix, self)
         return product if bias is None else product.add_(bias)
 
     times = project  # its former name
@@ -157,14 +185,14 @@ class Batch(Layout):
         if not self.is_sparse:
             return self.pool(weights, self.dense)
         terms = weights.index_select(0, self._entry_rows) * self._entries.values[:, None]
-        cells = self.owners[self._entry_rows] * self.width + self._entries.columns
+        cells = self._entries.columns.add(self.owners.index_select(0, self._entry_rows), alpha=self.width)
         sums = weights.new_zeros(self.count * self.width, weights.shape[1]).index_add(0, cells, terms)
         return sums.view(self.count, self.width, -1).mT
 
     def remember(self, build: Callable[["Batch"], tuple[Tensor, ...]]) -> list[tuple[Tensor, ...]]:
         """`build` of each bag alone, computed once a fold: for graphs and whatever else training does not change.
 
-        Returns one tuple for each value that `build` returns, with an entry a bag.
+        Returns one tuple for each value that `build` returns, with an entry a bag, on the batch's device.
         """
         built = []
         for bag in self.bags:
@@ -172,6 +200,7 @@ class Batch(Layout):
             if result is None:
                 with torch.no_grad():
                     result = build(Batch([bag], self.width, self.device, self.dtype))
+                result = tuple(part.to(self.device) for part in result)
                 cost = sum(part.nbytes for part in result)
                 if cost <= bag.cache_budget.bytes_left:
                     bag.cache_budget.bytes_left -= cost

@@ -1,11 +1,32 @@
 """A bag read as a square image behind a class token, as TransMIL and FRMIL do."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mil_bench.layers.layout import Layout, join
+
+
+class _Depthwise(torch.autograd.Function):
+    """A zero-padded depthwise convolution whose gradients are convolutions too. torch's are far slower on a CPU."""
+
+    @staticmethod
+    def forward(context: Any, images: Tensor, kernel: Tensor) -> Tensor:
+        context.save_for_backward(images, kernel)
+        return F.conv2d(images, kernel, padding=kernel.shape[-1] // 2, groups=len(kernel))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (images, kernel), side = context.saved_tensors, gradient.shape[-1]
+        margin = kernel.shape[-1] // 2
+        channels = images.permute(2, 3, 0, 1).reshape(1, side, side, -1).permute(0, 3, 1, 2)  # of every image
+        for_kernel = F.conv2d(channels, gradient.reshape(-1, 1, side, side), padding=margin, groups=channels.shape[1])
+        for_images = F.conv2d(gradient, kernel.flip(2, 3), padding=margin, groups=len(kernel))
+        return for_images, for_kernel.reshape(-1, *kernel.shape).sum(0)
 
 
 class SquareGrid:
@@ -35,9 +56,12 @@ class SquareGrid:
             spots = group.tensor((group.host_owners * side + row) * side + column)
             canvas = cells.new_zeros(group.count * side * side, cells.shape[1]).index_copy_(0, spots, cells)
             images = canvas.view(group.count, side, side, -1).permute(0, 3, 1, 2)
-            images = F.conv2d(images, kernel, bias, padding=kernel.shape[-1] // 2, groups=len(kernel))
+            if images.is_cpu and kernel.shape[-1] > 3:
+                images = _Depthwise.apply(images, kernel)
+            else:
+                images = F.conv2d(images, kernel, padding=kernel.shape[-1] // 2, groups=len(kernel))
             results.append(images.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, spots))
-        return tokens.index_add(0, cell_tokens, join(results))
+        return tokens.index_add(0, cell_tokens, join(results).add_(bias))
 
     def to_instances(self, token_weights: Tensor) -> Tensor:
         """One weight a token -> one an instance, that of its first cell."""

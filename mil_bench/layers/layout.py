@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mil_bench.layers.objective import CROSS_ENTROPY
@@ -24,6 +25,7 @@ class Layout:
         self.sizes = np.asarray(sizes, dtype=np.int64)
         self.device, self.dtype = device, dtype
         self.count, self.total, self.longest = len(self.sizes), int(self.sizes.sum()), int(self.sizes.max())
+        self._queues_copies = device.type == "cuda"  # which takes its own copy of the host's memory first
         self._slots: dict[int, Tensor] = {}
         self._groups: dict[int, list[tuple[slice, Layout]]] = {}
 
@@ -36,7 +38,7 @@ class Layout:
     def tensor(self, array: np.ndarray) -> Tensor:
         """A host array on this device, with floats in this precision."""
         dtype = self.dtype if array.dtype.kind == "f" else None
-        return torch.from_numpy(array).to(self.device, dtype, non_blocking=True)
+        return torch.from_numpy(array).to(dtype=dtype).to(self.device, non_blocking=self._queues_copies)
 
     @cached_property
     def host_starts(self) -> np.ndarray:
@@ -132,9 +134,21 @@ class Layout:
 
     def pool(self, weights: Tensor, values: Tensor) -> Tensor:
         """Weighted sums of values [T, h]: [B, h] for weights [T], and [B, K, h] for weights [T, K]."""
+        if (
+            weights.ndim == 1
+            and self.count > 4
+            and values.is_cpu
+            and values.ndim == 2
+            and weights.dtype == values.dtype
+        ):
+            return F.embedding_bag(
+                torch.arange(self.total), values, self.starts, mode="sum", per_sample_weights=weights
+            )
         if weights.ndim == 1:
             return (self._membership * weights) @ values
-        if self.count * weights.shape[1] <= 48:  # few sums: one product over all rows beats padding the values
+        if (
+            self.count == 1 or self.count * weights.shape[1] <= 16
+        ):  # few sums: one product over all rows beats padding the values
             return (self._membership[:, None] * weights.T) @ values
         return self.pad(weights).mT @ self.pad(values)
 
@@ -145,7 +159,7 @@ class Layout:
         runs few; any order is correct.
         """
         if slack not in self._groups:
-            allowed = slack * (_GPU_SLACK_FACTOR if self.device.type == "cuda" else 1)
+            allowed = slack * (_GPU_SLACK_FACTOR if self.device.type in ("cuda", "mps") else 1)
             starts, largest, used = [0], 0, 0
             for index, pairs in enumerate((self.sizes**2).tolist()):
                 largest, used = max(largest, pairs), used + pairs

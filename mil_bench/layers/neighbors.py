@@ -8,11 +8,17 @@ from mil_bench.layers.batch import Batch
 from mil_bench.layers.layout import Layout, join
 
 CHUNK_PAIRS = 2**23
+WITHOUT_FLOAT64 = {"mps"}
+
+
+def precise(values: Tensor) -> Tensor:
+    """In float64. Apple's GPUs have none, so from there the values move to the CPU."""
+    return (values.cpu() if values.device.type in WITHOUT_FLOAT64 else values).double()
 
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
-    """Euclidean distances in float64, with exact zeros between equal rows."""
-    first, second = first.double(), second.double()
+    """`precise` Euclidean distances, with exact zeros between equal rows."""
+    first, second = precise(first), precise(second)
     scale = first.square().sum(1, keepdim=True) + second.square().sum(1)
     squares = torch.addmm(scale, first, second.T, alpha=-2)
     return squares.masked_fill_(squares <= 1e-13 * scale, 0).sqrt_()
@@ -25,13 +31,13 @@ def positions(bag: Batch) -> Tensor:
     """
     if bag.coordinates is None:
         return bag.dense
-    spots = bag.coordinates.double() - bag.coordinates.amin(0)
-    return torch.cat([spots, (2 * spots.max() + 2) * bag.slides[:, None]], 1)
+    spots = precise(bag.coordinates) - precise(bag.coordinates.amin(0))
+    return torch.cat([spots, (2 * spots.max() + 2) * precise(bag.slides)[:, None]], 1)
 
 
 def nearest(features: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each row's min(count, n − 1) nearest other rows, nearest first and lowest index on ties: distances, indices."""
-    size, features = len(features), features.double()
+    size, features = len(features), precise(features)
     count = min(count, size - 1)
     places = torch.arange(size, device=features.device)
     found, indices = [], []
@@ -79,7 +85,7 @@ def symmetric_graph(bag: Batch) -> tuple[Tensor, Tensor]:
     features. A bag of one has the adjacency [1].
     """
     gaps, others = nearest(positions(bag), 8)
-    itself = torch.arange(bag.total, device=bag.device)[:, None]
+    itself = torch.arange(bag.total, device=others.device)[:, None]
     if bag.total == 1:
         return itself.expand(1, 8), F.pad(torch.full((1, 1), 0.5, device=bag.device, dtype=bag.dtype), (0, 7))
     joined = gaps <= (torch.inf if bag.coordinates is None else 1.5 * gaps[:, 0].median())

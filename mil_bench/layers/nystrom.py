@@ -41,25 +41,35 @@ def _first_residual(attention: Tensor, norm: Tensor) -> Tensor:
     return torch.baddbmm(identity, attention / norm, attention.mT, alpha=-1)
 
 
-class _NextResidual(torch.autograd.Function):
-    """E -> E²(3E + E²)/4. E and its powers are symmetric, so the backward pass needs no transposes."""
+class _Residual(torch.autograd.Function):
+    """Some steps of E <- E²(3E + E²)/4, for a symmetric E.
+
+    Only the symmetric part G of the gradient matters. With sym(X) = X + Xᵀ and U = sym((E² + 1.5E) G), a step takes it
+    to sym(E (U − 2.25G))/4 + 0.375U. That is two products, where the chain rule takes four.
+    """
 
     @staticmethod
-    def forward(context: Any, residual: Tensor) -> Tensor:
+    def forward(context: Any, residual: Tensor, steps: int) -> Tensor:
+        saved = []
         with recurring_products(residual):
-            square = torch.bmm(residual, residual)
-            blend = torch.lerp(residual, square, 0.25)
-            context.save_for_backward(residual, square, blend)
-            return torch.bmm(square, blend)
+            for _ in range(steps):
+                square = torch.bmm(residual, residual)
+                saved += [residual, square]
+                residual = torch.bmm(square, torch.lerp(residual, square, 0.25))
+        context.save_for_backward(*saved)
+        return residual
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        residual, square, blend = context.saved_tensors
-        with recurring_products(residual):
-            for_blend = torch.bmm(square, gradient)
-            for_square = torch.bmm(gradient, blend).add_(for_blend, alpha=0.25)
-            return for_blend.mul_(0.75).baddbmm_(for_square, residual).baddbmm_(residual, for_square)
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        saved, gradient = context.saved_tensors, torch.lerp(gradient, gradient.mT, 0.5)
+        with recurring_products(gradient):
+            for residual, square in zip(saved[-2::-2], saved[::-2], strict=True):
+                product = torch.bmm(square.add(residual, alpha=1.5), gradient)
+                both = product + product.mT  # U
+                product = torch.bmm(residual, both.sub(gradient, alpha=2.25))
+                gradient = both.mul_(1.5).add_(product).add_(product.mT).mul_(0.25)
+        return gradient, None
 
 
 def _heads(rows: Tensor, layout: Layout, length: int) -> tuple[Tensor, ...]:
@@ -73,8 +83,8 @@ def _merged_length(layout: Layout) -> int:
     return layout.longest // 8 * 8 + 8
 
 
-def _short_mixing(queries: Tensor, keys: Tensor, layout: Layout) -> Tensor:
-    """F Z G = A Z A for sequences under 256 tokens: [B·8, R, R], with the merged filler after the real rows."""
+def _short_mixing(queries: Tensor, keys: Tensor, layout: Layout, rows: int | None = None) -> Tensor:
+    """The first `rows` of F Z G = A Z A, under 256 tokens: [B·8, R, R], with the merged filler after the real rows."""
     length, sizes = queries.shape[1], layout.sizes[:, None]
     # [B, R] how many rows each stands for: 1 for a token, and an equal share of the filler for the others
     weights = np.where(np.arange(length) < sizes, 1.0, (LANDMARKS - sizes) / (length - sizes))
@@ -85,10 +95,8 @@ def _short_mixing(queries: Tensor, keys: Tensor, layout: Layout) -> Tensor:
     attention = scores.softmax(2).unflatten(0, (-1, HEADS)) * balance  # (4) A
     norm = (attention * balance).sum(2).amax((1, 2), keepdim=True).expand(-1, HEADS, 1).reshape(-1, 1, 1)  # c
     attention = attention.flatten(0, 1)
-    residual = _first_residual(attention, norm)
-    for _ in range(STEPS):  # (5)
-        residual = _NextResidual.apply(residual)
-    return torch.baddbmm(attention, residual, attention, alpha=-1)  # A Z A = (I − E) A
+    residual = _Residual.apply(_first_residual(attention, norm), STEPS)  # (5)
+    return torch.baddbmm(attention[:, :rows], residual[:, :rows], attention, alpha=-1)  # A Z A = (I − E) A
 
 
 def _long_factors(queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -104,7 +112,7 @@ def _series(attention: Tensor, operand: Tensor) -> Tensor:
     norm = attention.sum(1).amax()
     residual = _first_residual(attention, norm)
     for step in range(STEPS):
-        residual = _NextResidual.apply(residual) if step else residual
+        residual = _Residual.apply(residual, 1) if step else residual
         inner = torch.baddbmm(operand, residual, operand, alpha=0.25)
         operand = torch.baddbmm(operand, residual, torch.baddbmm(operand, residual, inner))
     return operand / norm
@@ -164,7 +172,7 @@ class NystromAttention(nn.Module):
         for group, part in self._split(linear(tokens, for_scores), layout):
             if group.longest < LANDMARKS:
                 queries, keys = _heads(part, group, _merged_length(group))
-                row = _short_mixing(queries, keys, group)[:, 0]
+                row = _short_mixing(queries, keys, group, rows=1)
             else:
                 queries, keys = _heads(part, group, group.total)
                 key_marks, attention, reading = _long_factors(queries, keys)

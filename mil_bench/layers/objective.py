@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -18,6 +19,12 @@ class Objective:
     def each(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """[B] each bag's loss."""
         return self.terms(outputs, targets) if self.terms else F.cross_entropy(outputs, targets, reduction="none")
+
+    def each_of_several(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """[B, K] the losses of K outputs a bag [B, K, C]."""
+        if self.terms:
+            return torch.stack([self.terms(one, targets) for one in outputs.unbind(1)], 1)
+        return F.cross_entropy(outputs.mT, targets[:, None].expand(outputs.shape[:2]), reduction="none")
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.terms(outputs, targets).mean() if self.terms else F.cross_entropy(outputs, targets)

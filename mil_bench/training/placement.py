@@ -26,7 +26,9 @@ def _sparse(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> S
         rows = sparse.csr_array(replace(scaling, divisor=1.0).apply(bags[index]))
     columns = torch.tensor(rows.indices, dtype=torch.int64, device=device)
     values = torch.tensor(rows.data / np.float32(scaling.divisor), device=device)
-    return SparseRows(columns, values, np.diff(rows.indptr).astype(np.int64))
+    return SparseRows(
+        columns, values, np.diff(rows.indptr).astype(np.int64), rows.indices.astype(np.min_scalar_type(bags.width))
+    )
 
 
 def place(bags: Bags, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:

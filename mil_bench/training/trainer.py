@@ -15,6 +15,7 @@ from torch import Tensor
 from mil_bench.data.splits import inner_folds
 from mil_bench.layers.bagset import BagSet
 from mil_bench.model import MILModel, Output, TrainingFold
+from mil_bench.training.adam import Adam
 from mil_bench.training.protocols import SCHEDULES, Recipe
 
 
@@ -24,9 +25,7 @@ class Stepper:
     def __init__(self, model: MILModel, train: BagSet, recipe: Recipe, random: np.random.Generator) -> None:
         self.model, self.train, self.recipe, self.random = model, train, recipe, random
         self.epoch, self.stride, model.run_epochs = 0, 1.0, recipe.epochs  # a step's share of the run
-        kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-        fused = train.device.type in ("cpu", "cuda")
-        self.optimizer = kind(model.parameter_groups(), lr=recipe.lr, weight_decay=recipe.weight_decay, fused=fused)
+        self.optimizer = Adam(model.parameter_groups(), recipe.lr, recipe.weight_decay, recipe.optimizer == "adamw")
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
 
     def plan(self) -> list[np.ndarray]:
