@@ -24,6 +24,7 @@ from mil_bench.data.options import ReadOptions
 from mil_bench.metrics import merit
 from mil_bench.runner.local import default_workers, run_locally
 from mil_bench.runner.plan import plan
+from mil_bench.runner.pool import Pool
 from mil_bench.runner.stored import Stored
 from mil_bench.runner.work import Work
 from mil_bench.tasks import Classification
@@ -62,12 +63,8 @@ def main() -> int:
         registry.load_plugin(file)
     datasets, cpu = [mil_bench.load_dataset(name) for name in DATASETS], [torch.device("cpu")]
     workers = args.jobs or default_workers(cpu)
-    work = Work(
-        Stored(args.results, [], set()),
-        lambda jobs: run_locally(jobs, cpu, workers),
-        lambda text: print(text, file=sys.stderr),
-        False,
-    )
+    pool = Pool(lambda jobs: run_locally(jobs, cpu, workers), lambda: workers)
+    work = Work(Stored(args.results, [], set()), pool, lambda text: print(text, file=sys.stderr), False)
     models = {
         spec.entry.name: spec for spec in parse_specs(args.models, FAIR, {}) if spec.entry.model_class.gradient_steps
     }

@@ -13,12 +13,13 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from measuring import become_worker, milliseconds, peak_mb, reset_peak, show, stepper_for, training_bags
+from measuring import become_worker, milliseconds, show, stepper_for, training_bags
 from torch.utils.flop_counter import FlopCounterMode
 
 from mil_bench import BagSet, list_models, load_dataset
 from mil_bench.layers.products import linear
-from mil_bench.training.devices import find_devices, hardware
+from mil_bench.training.devices import find_device, hardware
+from mil_bench.training.memory import peak_mb, reset_peak
 from mil_bench.training.trainer import Stepper, evaluate
 
 
@@ -65,7 +66,7 @@ def main() -> None:
     parser.add_argument("--profile", action="store_true", help="add each model's costliest operators")
     args = parser.parse_args()
     become_worker()
-    device = find_devices(args.device)[0]
+    device = find_device(args.device)
     rate = multiply_rate(device)
     print(f"{hardware(device)}, torch {torch.__version__}: {rate / 1e6:.0f} GFLOP/s in a large product")
     for dataset in map(load_dataset, args.datasets):

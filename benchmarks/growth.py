@@ -10,11 +10,13 @@ import argparse
 from functools import partial
 
 import numpy as np
-from measuring import become_worker, milliseconds, peak_mb, prepared, reset_peak, show, stepper_for, training_bags
+from measuring import become_worker, milliseconds, prepared, show, stepper_for, training_bags
 
 from mil_bench import Dataset, list_models
 from mil_bench.data.dataset import MemoryBags
 from mil_bench.registry import find
+from mil_bench.training.devices import CPU
+from mil_bench.training.memory import peak_mb, reset_peak
 
 
 def generated(bags: int, instances: int) -> Dataset:
@@ -23,13 +25,13 @@ def generated(bags: int, instances: int) -> Dataset:
 
 
 def cost(name: str, dataset: Dataset) -> tuple[float, float]:
-    before = reset_peak()
+    before = reset_peak(CPU)
     train = training_bags(dataset, whole=True)
     if not find(name).model_class.gradient_steps:
-        return milliseconds(partial(prepared, name, train), budget_ms=1), peak_mb() - before
+        return milliseconds(partial(prepared, name, train), budget_ms=1), peak_mb(CPU) - before
     stepper = stepper_for(name, train)
     stepper()
-    return milliseconds(stepper, budget_ms=200), peak_mb() - before
+    return milliseconds(stepper, budget_ms=200), peak_mb(CPU) - before
 
 
 def main() -> None:

@@ -1,10 +1,7 @@
 """What the benchmarks share: one thread, a prepared model, and clocks. Memory figures need Linux."""
 
-import gc
-import re
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -15,13 +12,11 @@ from threadpoolctl import threadpool_limits
 from mil_bench import BagSet, Dataset, MILModel
 from mil_bench.data.scaling import fit_scaling
 from mil_bench.runner.job import warm_up
-from mil_bench.runner.process import release_memory
+from mil_bench.training.devices import CPU
 from mil_bench.training.placement import place
 from mil_bench.training.protocols import FAIR, Recipe
 from mil_bench.training.specs import parse_spec
 from mil_bench.training.trainer import Stepper, prepare, timed
-
-CPU = torch.device("cpu")
 
 
 def become_worker() -> None:
@@ -61,23 +56,6 @@ def milliseconds(work: Callable[[], object], device: torch.device = CPU, budget_
         with timed(device, times):
             work()
     return median(times)
-
-
-def reset_peak(device: torch.device = CPU) -> float:
-    """Start a new peak, and return the memory in use, in MB."""
-    gc.collect()
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-    else:
-        release_memory()
-        Path("/proc/self/clear_refs").write_text("5")
-    return peak_mb(device)
-
-
-def peak_mb(device: torch.device = CPU) -> float:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 1e6
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
 def show(title: str, headers: list[str], rows: list[list[object]]) -> None:

@@ -16,11 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from measuring import become_worker, peak_mb, prepared, reset_peak, show, stepper_for, training_bags
+from measuring import become_worker, prepared, show, stepper_for, training_bags
 
 from mil_bench import Dataset, InputError, list_models, load_results
 from mil_bench.data.dataset import MemoryBags
 from mil_bench.registry import find
+from mil_bench.training.devices import CPU
+from mil_bench.training.memory import peak_mb, reset_peak
 from mil_bench.training.specs import refuse_large_bags
 
 BAGS, INSTANCES, WIDTH, CAP, HUGE = 200, 10_000, 1024, 4e9, 20_000
@@ -76,7 +78,7 @@ def step_every_model() -> None:
             size = HUGE
         except InputError:
             size = model.max_instances
-        reset_peak()
+        reset_peak(CPU)
         train = training_bags(replace(dataset, bags=MemoryBags([bag[:size] for bag in bags])), whole=True)
         began = time.perf_counter()
         if model.gradient_steps:
@@ -85,7 +87,7 @@ def step_every_model() -> None:
             prepared(name, train)
         seconds = time.perf_counter() - began
         rows.append(
-            [name, f"{size:,}" + ("" if size == HUGE else " (refuses more)"), f"{seconds:.1f}", f"{peak_mb():.0f}"]
+            [name, f"{size:,}" + ("" if size == HUGE else " (refuses more)"), f"{seconds:.1f}", f"{peak_mb(CPU):.0f}"]
         )
     show("Fitting and one step", ["model", "instances", "seconds", "peak MB"], rows)
 

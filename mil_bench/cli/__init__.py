@@ -1,5 +1,7 @@
 """The command line. Each command is a module with `add_arguments` and `execute`, which imports what it needs late."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -8,12 +10,13 @@ import sys
 from collections.abc import Sequence
 
 from mil_bench import __version__
-from mil_bench.cli import check, compare, download, listing, pack, predict, report, train
+from mil_bench.cli import check, compare, download, listing, pack, predict, report, timing, train
 from mil_bench.cli.arguments import Parser, program
 from mil_bench.errors import InputError, unknown
 
 COMMANDS = {
     "report": report,
+    "time": timing,
     "list": listing,
     "check": check,
     "train": train,
@@ -45,6 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="Warning: %(message)s")
     if arguments is None:  # as the program itself: a batch system's stop signal acts like Ctrl-C
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        atexit.register(gc.freeze)  # a last collection, through all that torch has loaded, takes most of a second
     try:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except InputError as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -78,7 +79,15 @@ def add_data_dir(parser: Any) -> None:
 
 
 def add_device(parser: Any) -> None:
-    parser.add_argument("--device", default="auto", help="auto (CUDA when present), cpu, cuda or cuda:N")
+    parser.add_argument(
+        "--device", default="auto", help="auto (CUDA when present), cpu, cuda, cuda:N, or mps (untested)"
+    )
+
+
+def add_precision(parser: Any) -> None:
+    parser.add_argument(
+        "--precision", type=str.lower, metavar="bf16", help="train the linear layers in bfloat16 (default: float32)"
+    )
 
 
 def add_max_instances(parser: Any) -> None:
@@ -94,6 +103,7 @@ def add_training(parser: Any) -> None:
     )
     parser.add_argument("--survival-loss", type=str.lower, metavar="NAME", help="hazards (default) or cox")
     parser.add_argument("--seed", type=int, default=3407, metavar="N", help="default: 3407")
+    add_precision(parser)
     add_max_instances(parser)
 
 
@@ -107,6 +117,16 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 def reading(args: argparse.Namespace) -> dict[str, Any]:
     return {option.name: getattr(args, option.name) for option in fields(ReadOptions)}
+
+
+def report_failures(records: list[Any], results: str) -> int:
+    """Returns the exit status."""
+    failures = Counter((record.model.spec, record.error) for record in records if record.error)
+    for (model, reason), count in failures.items():
+        print(f"{model} failed in {count} of its folds: {reason}", file=sys.stderr)
+    if failures:
+        print(f"Tracebacks are in {results}/run.log. The same command tries those folds again.", file=sys.stderr)
+    return int(bool(failures))
 
 
 @contextmanager

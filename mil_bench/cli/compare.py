@@ -5,8 +5,6 @@ The same command again does only what is missing.
 """
 
 import argparse
-import sys
-from collections import Counter
 from typing import Any
 
 from mil_bench.cli import arguments
@@ -58,6 +56,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from mil_bench.runner.process import early_worker
+
+    with early_worker():
+        return _compare(args)
+
+
+def _compare(args: argparse.Namespace) -> int:
     from mil_bench.cli.configured import apply_config
     from mil_bench.report import terminal_table
     from mil_bench.report.published import PROPOSED
@@ -74,12 +79,8 @@ def execute(args: argparse.Namespace) -> int:
         args.folds = QUICK_RUN_FOLDS
     records = run(**{**vars(args), **lists, "protocol": args.protocol.lower()})
     print(terminal_table(records, args.metrics, args.versus))
-    failures = Counter((record.model.spec, record.error) for record in records if record.error)
-    for (model, reason), count in failures.items():
-        print(f"{model} failed in {count} of its folds: {reason}", file=sys.stderr)
-    if failures:
-        print(f"Tracebacks are in {args.results}/run.log. The same command tries those folds again.", file=sys.stderr)
-    elif not args.datasets:
+    status = arguments.report_failures(records, args.results)
+    if not status and not args.datasets:
         print(f"\nNext, the paper's 13 Newsgroups sets (hours):  {arguments.program()} --datasets news --models all")
         print(f"Or one of them (minutes):  {arguments.program()} --datasets news.aa --models {PROPOSED} classical")
-    return 1 if failures else 0
+    return status

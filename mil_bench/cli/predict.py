@@ -38,11 +38,11 @@ def execute(args: argparse.Namespace) -> int:
         write_predictions,
     )
     from mil_bench.prediction.saving import load_models
-    from mil_bench.training.devices import find_devices
+    from mil_bench.training.devices import find_device
 
     if args.max_instances is not None and args.max_instances < 1:
         raise InputError("--max-instances must be at least 1.")
-    device = find_devices(args.device)[0]
+    device = find_device(args.device)
     arguments.load_plugins(args)
     fitted, *others = load_models(args.model)
     check_output(args.output)

@@ -22,13 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_report_choices(parser)
     arguments.add_plugin(parser)
     add("--protocol", choices=["fair", "tuned", "paper"], help="only this protocol (default: a report for each)")
-    add("--timings", metavar="DIR", help="take time costs from these results, such as a short run on an idle machine")
+    add("--timings", metavar="DIR", help="take time costs from these results (default: those of `time` in --results)")
 
 
 def execute(args: argparse.Namespace) -> int:
     from mil_bench.report import terminal_table, write_report
     from mil_bench.report.selection import select
-    from mil_bench.store.folder import load_results
+    from mil_bench.store.folder import load_results, load_timings
 
     arguments.load_plugins(args)
     folders = args.results or ["results/local"]
@@ -44,7 +44,9 @@ def execute(args: argparse.Namespace) -> int:
     records = select(records, *(arguments.split_commas(names or []) for names in (args.datasets, args.models)))
     if not records:
         raise InputError("None of these models has results on these datasets.")
-    timings = load_results(args.timings) if args.timings else None
+    timings = (
+        [*load_results(args.timings), *load_timings(args.timings)] if args.timings else load_timings(folders) or None
+    )
     if timings == []:
         raise InputError(f"There are no results in {args.timings} to take timings from.")
     pages = write_report(records, Path(args.reports), metrics=args.metrics, versus=args.versus, timings=timings)

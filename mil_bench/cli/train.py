@@ -25,7 +25,7 @@ def execute(args: argparse.Namespace) -> int:
     from mil_bench.data.loading import load_dataset
     from mil_bench.prediction.fitted import fit_model
     from mil_bench.prediction.saving import check_destination, save_model
-    from mil_bench.training.devices import find_devices
+    from mil_bench.training.devices import find_device
     from mil_bench.training.protocols import FAIR
     from mil_bench.training.settings import RunSettings
     from mil_bench.training.specs import parse_specs
@@ -38,8 +38,9 @@ def execute(args: argparse.Namespace) -> int:
         max_instances=args.max_instances,
         class_weights=args.class_weights,
         survival_loss=args.survival_loss,
+        precision=args.precision,
     )
-    device = find_devices(args.device)[0]
+    device = find_device(args.device)
     arguments.load_plugins(args)
     spec, *others = parse_specs([args.models], FAIR, settings.recipe_overrides)
     if others:

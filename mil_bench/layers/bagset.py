@@ -1,6 +1,6 @@
 """One side of a fold, such as its training bags, from which batches are cut."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from mil_bench.layers.batch import NO_CLASSES, Bag, Batch
 from mil_bench.layers.layout import Layout, join
 from mil_bench.layers.objective import CROSS_ENTROPY, Objective
+from mil_bench.layers.reading import OnDisk
 
 BATCH_INSTANCES = 16_384  # the most that a batch holds when padded, unless one bag is larger
 _BATCH_BAGS = 32
@@ -97,9 +98,21 @@ class BagSet:
                 borders.append(place)
         return [units[order[start:end]].ravel() for start, end in pairwise([*borders, len(order)])]
 
+    def _cut_step(self, step: np.ndarray) -> list[np.ndarray]:
+        return self._cut(step.reshape(1, -1) if self.objective.couples_bags else step, 4 * _BATCH_BAGS)
+
+    def _expect(self, batches: Iterable[np.ndarray]) -> None:
+        if isinstance(first := self.bags[0].source, OnDisk):
+            sources = [self.bags[index].source for batch in batches for index in batch]
+            first.reader.expect(source.index for source in sources if isinstance(source, OnDisk))
+
+    def expect_steps(self, steps: Sequence[np.ndarray]) -> None:
+        """Start reading the bags that `pieces` will need, if they are on disk."""
+        self._expect(batch for step in steps for batch in self._cut_step(step))
+
     def pieces(self, step: np.ndarray, epoch: int) -> Iterator[tuple[Batch, float]]:
         """One training step as labelled batches that fit in memory, each with its share of the step's bags."""
-        for indices in self._cut(step.reshape(1, -1) if self.objective.couples_bags else step, 4 * _BATCH_BAGS):
+        for indices in self._cut_step(step):
             bags = [self.bags[index] for index in indices]
             batch = Batch(bags, self.width, self.device, self.dtype, self.targets[indices], epoch, self.objective)
             batch.step_positions = (indices[:, None] == step.ravel()).argmax(1)
@@ -118,6 +131,7 @@ class BagSet:
 
     def batches(self) -> Iterator[Batch]:
         """Every bag once, without labels, smallest first. `by_bag` and `by_instance` restore the order."""
+        self._expect(self._chunks)
         return map(self._chunk, range(len(self._chunks)))
 
     @cached_property
@@ -142,6 +156,7 @@ class BagSet:
 
         recompute = torch.is_grad_enabled() and (self._on_disk or self.layout.total > _RECOMPUTE_ABOVE)
         marker = self.layout.lengths
+        self._expect(self._chunks)
         return self.by_bag(
             [
                 checkpoint(run, number, marker, use_reentrant=False) if recompute else run(number, marker)

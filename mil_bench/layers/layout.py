@@ -159,7 +159,7 @@ class Layout:
         runs few; any order is correct.
         """
         if slack not in self._groups:
-            allowed = slack * (_GPU_SLACK_FACTOR if self.device.type in ("cuda", "mps") else 1)
+            allowed = slack * (_GPU_SLACK_FACTOR if self.device.type != "cpu" else 1)
             starts, largest, used = [0], 0, 0
             for index, pairs in enumerate((self.sizes**2).tolist()):
                 largest, used = max(largest, pairs), used + pairs

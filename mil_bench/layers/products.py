@@ -81,15 +81,28 @@ class _FilledLinear(torch.autograd.Function):
         return for_rows, for_weight, gradient.sum(0) if context.needs_input_grad[2] else None
 
 
+def _is_large(values: Tensor, weight: Tensor) -> bool:
+    count = values.numel()
+    enough = count * weight.shape[0] >= _LEAST_WORK and count >= _LEAST_ROWS * weight.shape[1]
+    return enough and min(weight.shape) >= _LEAST_WIDTH
+
+
 def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, without second derivatives."""
-    count = values.numel()
-    large = count * weight.shape[0] >= _LEAST_WORK and count >= _LEAST_ROWS * weight.shape[1]
-    if not (large and min(weight.shape) >= _LEAST_WIDTH and _suits(values)):
+    if not (_is_large(values, weight) and _suits(values)):
         return F.linear(values, weight, bias)
     if values.ndim == 2:
         return _FilledLinear.apply(values, weight, bias)
     return _FilledLinear.apply(values.flatten(0, -2), weight, bias).unflatten(0, values.shape[:-1])
+
+
+def bfloat16_linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`linear` with its factors rounded, if it is large. On a CPU this is oneDNN's too, so the rows are filled up."""
+    if not _is_large(values, weight):
+        return F.linear(values, weight, bias)
+    rows = values.flatten(0, -2).bfloat16()
+    product = F.linear(_filled(rows) if rows.is_cpu else rows, weight.bfloat16())[: len(rows)].to(values.dtype)
+    return (product if bias is None else product.add_(bias)).unflatten(0, values.shape[:-1])
 
 
 class Linear(nn.Linear):

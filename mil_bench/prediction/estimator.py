@@ -13,7 +13,7 @@ from mil_bench.errors import InputError
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import from_bytes, to_bytes
 from mil_bench.report.published import PROPOSED
-from mil_bench.training.devices import find_devices
+from mil_bench.training.devices import find_device
 from mil_bench.training.protocols import FAIR
 from mil_bench.training.settings import SEED, RunSettings
 from mil_bench.training.specs import parse_spec
@@ -97,7 +97,7 @@ class _MILEstimator(BaseEstimator):
         if not isinstance(self.options or {}, Mapping):
             raise InputError(f"options takes a dict, not {self.options!r}.")
         spec = parse_spec(self.model, FAIR, given.recipe_overrides, self.options)
-        self.fitted_ = fit_model(spec, dataset, find_devices(self.device)[0], given.seed, given.max_instances)
+        self.fitted_ = fit_model(spec, dataset, find_device(self.device), given.seed, given.max_instances)
         self.n_features_in_ = bags.width
         self.__dict__.pop("feature_names_in_", None)
         if columns:
@@ -110,7 +110,7 @@ class _MILEstimator(BaseEstimator):
         dataset = Dataset(
             "X", bags, np.full(len(bags), -1), (), tuple(map(str, range(len(bags)))), feature_names=columns
         )
-        return self.fitted_.predict(dataset, find_devices(self.device)[0], instance_scores=instance_scores)
+        return self.fitted_.predict(dataset, find_device(self.device), instance_scores=instance_scores)
 
     def instance_scores(self, X: Sequence[Any]) -> list[np.ndarray]:
         """For each bag, one score an instance, in input order."""

@@ -21,6 +21,7 @@ from mil_bench.layers.basic import of_main_class
 from mil_bench.model import MILModel
 from mil_bench.registry.entry import Entry
 from mil_bench.tasks import TASKS, Task
+from mil_bench.training.devices import repeatably
 from mil_bench.training.fold import FoldSettings, Trained, train_fold
 from mil_bench.training.placement import place_dataset
 from mil_bench.training.protocols import FAIR, Recipe
@@ -71,7 +72,7 @@ class Fitted:
         sample = subsample(aligned if known.coordinates else replace(aligned, coordinates=None), most, known.seed)
         seen, bags = sample.bags, place_dataset(sample, self.scaling, device, self.model.max_instances)
         bags = replace(bags, objective=self.task.objective())
-        with seeded(self.description.seed), self.entry.active():
+        with repeatably(device), seeded(self.description.seed), self.entry.active():
             output = evaluate(self.model.to(device), bags)
             if not instance_scores:
                 return self.task.predict(output.logits), None
@@ -97,7 +98,7 @@ def keep(
     seed: int,
     max_instances: int | None,
 ) -> Fitted:
-    with entry.active(), seeded(seed), torch.no_grad():
+    with entry.active(), repeatably(trained.train.device), seeded(seed), torch.no_grad():
         trained.model.eval().finish(trained.train)
     plain = {
         name: value for name, value in entry.defaults.items() if isinstance(value, bool | int | float | str | None)

@@ -25,6 +25,11 @@ def number(value: float | None, style: str = ".3f", bold: bool = False) -> Entry
     return Entry(format(value, style), float(value), bold=bold)
 
 
+def amount(value: float | None) -> Entry:
+    """A time or a size, to about three digits."""
+    return number(value, ",.0f" if value and value >= 100 else ".3g" if value and value >= 0.1 else ".3f")
+
+
 def with_interval(value: float, interval: tuple[float, float] | None, style: str = ".3f") -> Entry:
     text = format(value, style) + (f" [{interval[0]:{style}}, {interval[1]:{style}}]" if interval else "")
     return Entry(text, value, interval=interval)

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from mil_bench.report.collect import by_protocol, collect
-from mil_bench.report.document import Table
+from mil_bench.report.document import Entry, Table, amount
+from mil_bench.report.exports import epoch_ms
 from mil_bench.report.external import external_comparison
 from mil_bench.report.render.escape import one_line
 from mil_bench.report.scores import score_table
 from mil_bench.report.selection import is_imbalanced, shown_metrics, stored_models, versus_spec
 from mil_bench.report.studies import divide
+from mil_bench.report.timing import PEAK, machine
 from mil_bench.store.record import Record
 
 WIDTH = 100
@@ -41,3 +43,21 @@ def _plain(table: Table) -> str:
         blocks.append(tabulate(rows, list(map(one_line, part.header)), disable_numparse=True))
     text = [textwrap.fill(one_line(line), WIDTH) for line in (f"{table.title}. {table.caption}", *table.notes)]
     return "\n\n".join([*blocks, "\n".join(text)])
+
+
+def timing_table(timings: Sequence[Record]) -> str:
+    """What `time` measured."""
+    done = [record for record in timings if not record.error]
+    rows = [
+        [
+            *(Entry(record.model.spec), Entry(record.dataset.name)),
+            *map(amount, (epoch_ms([record]), record.seconds["setup"], record.environment.get("peak_mb"))),
+        ]
+        for record in done
+    ]
+    if not rows:
+        return "No results."
+    caption = f"On {machine(done[0])}. {PEAK} A report on these results now shows these times."
+    return _plain(
+        Table("", "Times", caption, ["Model", "Dataset", "Epoch (ms)", "Outside epochs (s)", "Peak MB"], rows)
+    )

@@ -10,6 +10,7 @@ from mil_bench.report.collect import collect, grouped
 from mil_bench.report.exports import epoch_ms
 from mil_bench.store.record import Record
 
+PEAK = "Peak MB is the most memory that a fold added, to the GPU's tensors or else to its worker."
 _OF_A_TIMING_RUN = {"epochs", "folds", "seed", "lr", "patience"}  # overrides in which it may differ from the scored run
 
 

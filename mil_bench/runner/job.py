@@ -1,7 +1,10 @@
 """One fold as a self-contained piece of work, and how a worker does it."""
 
 import gc
+import math
+import re
 import threading
+import time
 import traceback
 import warnings
 from dataclasses import dataclass, replace
@@ -20,14 +23,15 @@ from mil_bench.prediction.fitted import keep
 from mil_bench.prediction.saving import to_bytes
 from mil_bench.registry.entry import Entry
 from mil_bench.registry.shipping import Shipment, received
-from mil_bench.runner.process import keep_freed_memory, release_memory
 from mil_bench.sources import explain
 from mil_bench.store.record import Record
-from mil_bench.training.devices import environment, find_devices
+from mil_bench.training.devices import environment, fault_of
 from mil_bench.training.fold import FoldSettings, record_fields, significant, train_fold
+from mil_bench.training.memory import keep_freed_memory, peak_mb, release_memory, reset_peak
 
 # Random state belongs to the process, so a cluster's worker with several threads still takes one fold at a time.
 _ONE_AT_A_TIME = threading.Lock()
+_NO_DEVICE_MEMORY = re.compile(r"(CUDA|MPS).*out of memory|_ALLOC_FAILED")
 
 
 def now() -> str:
@@ -42,7 +46,7 @@ class Job:
     dataset: Dataset
     split: Split
     settings: FoldSettings
-    cost: float
+    cost: float  # the seconds that it is expected to take; see costs.py
     keep_model: bool = False
 
     def completed(self, **fields: Any) -> Record:
@@ -55,15 +59,14 @@ class Outcome:
     warnings: tuple[str, ...] = ()
     traceback: str = ""  # for the log only, as it holds paths
     model: tuple[bytes, bytes] | None = None  # the files of a saved model
+    seconds: float = 0.0  # that its worker spent
+    out_of_memory: bool = False  # on a GPU, where the fold might fit alone
+    broke_device: bool = False  # nothing more can run on it in this worker's process
 
 
 @cache
 def warm_up() -> None:
     """Pay for lazy imports before any clock runs, and keep the garbage collector off what they load."""
-    import sklearn.cluster
-    import sklearn.ensemble  # noqa: F401
-
-    torch.optim.AdamW([torch.zeros(1, requires_grad=True)], fused=True).step()
     registry.list_models()
     keep_freed_memory()
     gc.freeze()
@@ -71,8 +74,15 @@ def warm_up() -> None:
 
 def _run(job: Job, entry: Entry, device: torch.device) -> tuple[dict[str, Any], tuple[bytes, bytes] | None]:
     """The record's fields, and the saved model if it is wanted. An external cohort is scored as `predict` would."""
-    trained = train_fold(partial(entry.create, **job.options), job.dataset, job.split, job.settings, device)
+    build = partial(entry.create, **job.options)
+    if job.settings.timed_epochs:  # first a short fold, which loads libraries and compiles kernels
+        short = replace(job.settings, recipe=replace(job.settings.recipe, epochs=1))
+        train_fold(build, job.dataset, job.split, short, device)
+        idle = reset_peak(device)
+    trained = train_fold(build, job.dataset, job.split, job.settings, device)
     fields = record_fields(trained, job.dataset, job.split, job.settings.protocol)
+    if job.settings.timed_epochs and not math.isnan(growth := peak_mb(device) - idle):
+        fields["environment"] = {"peak_mb": round(growth, 1)}
     if not job.keep_model and not job.record.external:
         return fields, None
     most = job.record.settings["max_instances"]
@@ -83,26 +93,30 @@ def _run(job: Job, entry: Entry, device: torch.device) -> tuple[dict[str, Any], 
     return fields, to_bytes(fitted) if job.keep_model else None
 
 
-def execute(job: Job, device_name: str, workers: int) -> Outcome:
+def _attempt(job: Job, device: torch.device, workers: int) -> Outcome:
+    try:
+        with threadpool_limits(1), warnings.catch_warnings(record=True) as caught, received(job.model) as entry:
+            fields, model = _run(job, entry, device)
+        fields["environment"] = environment(device, workers) | fields.get("environment", {})
+        record = job.completed(**fields)
+        messages = {str(item.message) for item in caught}
+        messages -= {text for text in messages if record.model.reduced and text.startswith(NO_CLASSES)}
+        # Through its text, so that a model's notes which cannot be stored fail this fold and not the run.
+        return Outcome(Record.from_text(record.to_text()), tuple(messages), model=model)
+    except (Exception, SystemExit) as error:
+        full = isinstance(error, torch.OutOfMemoryError) or bool(_NO_DEVICE_MEMORY.search(str(error)))
+        return Outcome(job.completed(error=explain(error)), traceback=traceback.format_exc(), out_of_memory=full)
+
+
+def execute(job: Job, device: torch.device | str, workers: int) -> Outcome:
     """Run a fold on one thread, so that its numbers do not depend on how many workers there are."""
     with _ONE_AT_A_TIME:
         warm_up()
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)
-        try:
-            with threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
-                device = find_devices(device_name)[0]
-                if device.type == "cuda":
-                    torch.cuda.set_device(device)
-                with received(job.model) as entry:
-                    fields, model = _run(job, entry, device)
-            record = job.completed(**fields, environment=environment(device, workers))
-            # Through its text, so that a model's notes which cannot be stored fail this fold and not the run.
-            messages = {str(item.message) for item in caught}
-            messages -= {text for text in messages if record.model.reduced and text.startswith(NO_CLASSES)}
-            return Outcome(Record.from_text(record.to_text()), tuple(messages), model=model)
-        except (Exception, SystemExit) as error:
-            return Outcome(job.completed(error=explain(error)), traceback=traceback.format_exc())
-        finally:
-            gc.collect()
-            release_memory()
+        began, device = time.perf_counter(), torch.device(device)
+        outcome = _attempt(job, device, workers)
+        release_memory()
+        # After an illegal access or a failed assertion in a kernel, CUDA refuses all further work of the process.
+        broken = bool(outcome.record.error and fault_of(device))
+        return replace(outcome, seconds=time.perf_counter() - began, broke_device=broken)

@@ -1,25 +1,21 @@
-"""Folds on this machine's cores or GPUs.
-
-Each worker is a joblib (loky) executor of its own. In a shared pool one death fails every fold in flight, and hides
-which of them caused it.
-"""
+"""Folds on this machine's cores or GPUs."""
 
 import logging
-import os
 import warnings
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
 
 import joblib
 import torch
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool
 
 from mil_bench.runner.job import Job, Outcome, execute
-from mil_bench.runner.process import follow_parent
+from mil_bench.runner.process import new_worker
+from mil_bench.training.devices import fault_of
 
 WORKERS_PER_GPU, TRIES = 4, 2
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +25,15 @@ def default_workers(devices: list[torch.device]) -> int:
     return cores if devices[0].type == "cpu" else min(cores, WORKERS_PER_GPU * len(devices))
 
 
-def _start_worker() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, initializer=follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+def fault_in_a_worker(device: torch.device) -> str:
+    """`fault_of`, so that this process holds none of the GPU's memory, nor the only context that it may allow."""
+    worker = new_worker()
+    try:
+        return str(worker.submit(fault_of, device).result())
+    except BrokenProcessPool:
+        return "it killed the process that tried it"
+    finally:
+        worker.end()
 
 
 def run_locally(jobs: list[Job], devices: list[torch.device], workers: int) -> Generator[Outcome, None, None]:
@@ -38,39 +41,50 @@ def run_locally(jobs: list[Job], devices: list[torch.device], workers: int) -> G
     # Between folds, loky replaces a worker that has grown by 300 MB. That loses nothing, and compiled kernels do it.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     waiting = deque((job, 1) for job in jobs)
-    executors = [_start_worker() for _ in range(min(workers, len(jobs)))]
-    places = [str(devices[slot % len(devices)]) for slot in range(len(executors))]
-    running: dict[Future[Outcome], tuple[int, Job, int]] = {}
+    pool = [new_worker() for _ in range(min(workers, len(jobs)))]
+    places = [devices[slot % len(devices)] for slot in range(len(pool))]
+    # A worker gets its first fold when it is ready, so a short run does not wait for a late one.
+    starting: dict[Future[Any], int] = {worker.ready: slot for slot, worker in enumerate(pool)}
+    running: dict[Future[Any], tuple[int, Job, int]] = {}
+
+    def replace(slot: int) -> None:
+        pool[slot].end()
+        pool[slot] = new_worker()
 
     def feed(slot: int) -> None:
         if waiting:
             job, attempt = waiting.popleft()
             arguments = (execute, job, places[slot], places.count(places[slot]))
             try:
-                future = executors[slot].submit(*arguments)
+                future = pool[slot].submit(*arguments)
             except BrokenProcessPool:
-                executors[slot] = _start_worker()
-                future = executors[slot].submit(*arguments)
+                replace(slot)
+                future = pool[slot].submit(*arguments)
             running[future] = (slot, job, attempt)
 
     try:
-        for slot in range(len(executors)):
-            feed(slot)
-        while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+        while waiting or running:
+            for future in wait([*starting, *running], return_when=FIRST_COMPLETED).done:
+                if future in starting:
+                    feed(starting.pop(future))
+                    continue
                 slot, job, attempt = running.pop(future)
-                error = future.exception()
+                error, outcome = future.exception(), None
                 if error is None:
-                    yield future.result()
+                    outcome = future.result()
                 elif not isinstance(error, BrokenProcessPool):
-                    yield Outcome(job.completed(error=f"it could not be sent to a worker: {error}"))
+                    outcome = Outcome(job.completed(error=f"it could not be sent to a worker: {error}"))
                 elif attempt < TRIES:
                     log.warning("A worker died in %s on %s. Trying again.", job.record.model.spec, job.dataset.name)
                     waiting.appendleft((job, attempt + 1))
                 else:
                     reason = "its worker died twice. If memory ran out, try fewer --jobs or --max-instances"
-                    yield Outcome(job.completed(error=reason), traceback=str(error))
+                    outcome = Outcome(job.completed(error=reason), traceback=str(error))
+                if outcome and outcome.broke_device:
+                    replace(slot)
+                if outcome:
+                    yield outcome
                 feed(slot)
     finally:
-        for executor in executors:
-            executor.shutdown(kill_workers=True)
+        for worker in pool:
+            worker.end()

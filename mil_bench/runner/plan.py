@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.options import ReadOptions
@@ -14,6 +13,7 @@ from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import subsample
 from mil_bench.registry.plain import PlainModel
 from mil_bench.registry.shipping import ship
+from mil_bench.runner.costs import amounts, fold_seconds
 from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits, splits_file
 from mil_bench.runner.job import Job, now
 from mil_bench.store.record import DatasetInfo, Record
@@ -25,20 +25,11 @@ from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import Spec, for_task, refuse_large_bags
 
 
-def work_per_instance(spec: Spec) -> float:
-    """A rough guess at a model's cost, to start long folds first and to tell the time left."""
-    try:
-        with torch.device("meta"):
-            weights = sum(parameter.numel() for parameter in spec.entry.create(16, 2, **spec.options).parameters())
-    except Exception:  # the fold will meet this again, and record it
-        weights = 0
-    return (weights + 150_000) * (spec.recipe.epochs if spec.entry.model_class.gradient_steps else 10)
-
-
 def _recipe(spec: Spec, dataset: Dataset) -> Recipe:
     """Without the settings that cannot touch this dataset, which would change nothing but the key."""
     idle = {name for task in TASKS.values() if task.name != dataset.task for name in task.settings}
     idle |= {"rescale"} if "rescale" not in spec.info.options and not dataset.sparse else set()
+    idle |= set() if spec.entry.model_class.gradient_steps else {"precision"}
     return replace(spec.recipe, **{name: getattr(FAIR.recipe, name) for name in idle})
 
 
@@ -54,7 +45,6 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
     """A model that cannot run under a dataset's task gets no job there."""
     protocol = PROTOCOLS[settings.protocol]
     shipments, asked = {spec.entry.name: ship(spec.entry) for spec in specs}, now()
-    costs = [work_per_instance(spec) for spec in specs]
     for whole in datasets:
         file, repeats = splits_file(whole, settings), make_splits(whole, settings, reading)
         splits_hash = hash_splits(repeats if file else repeats[:1], len(whole))
@@ -71,7 +61,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
             and whole.sparse
             and large_features(whole.bags, np.arange(len(whole)), 0.5).any()
         )
-        for asked_spec, cost in zip(specs, costs, strict=True):
+        for asked_spec in specs:
             if (spec := for_task(asked_spec, whole)) is None:
                 continue
             for cohort in filter(None, (whole, whole.external)):
@@ -110,7 +100,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
                         dataset,
                         split,
                         FoldSettings(protocol, recipe, seed, settings.patience, watch),
-                        cost * int(dataset.bags.sizes.sum()),
+                        fold_seconds(spec.entry.name, amounts(dataset, split.train, recipe.batch_size), recipe.epochs),
                         settings.keep_models,
                     )
 

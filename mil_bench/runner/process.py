@@ -1,34 +1,21 @@
-"""The life of a worker process. Imports nothing heavy, so that it takes effect as soon as the worker starts."""
+"""The life of a worker process. Imports nothing heavy, so that one can start before the run has loaded torch."""
 
-import ctypes
 import os
-import platform
 import signal
+import sys
 import threading
 import time
-from functools import cache
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from importlib import import_module
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from joblib.externals.loky import ProcessPoolExecutor
 
-
-@cache
-def _glibc() -> ctypes.CDLL | None:
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each step's tensors back to the kernel, only to fault the pages in again."""
-    if library := _glibc():
-        library.mallopt(_M_MMAP_THRESHOLD, 2**25)
-        library.mallopt(_M_TRIM_THRESHOLD, 2**29)
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
 
-def release_memory() -> None:
-    if library := _glibc():
-        library.malloc_trim(0)
-
-
-def follow_parent(parent: int) -> None:
+def _follow_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and exit when it is gone, even if it was killed with no chance to say so."""
 
     def watch() -> None:
@@ -38,3 +25,37 @@ def follow_parent(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _load() -> None:
+    import_module("mil_bench.runner.job").warm_up()
+
+
+class Worker(ProcessPoolExecutor):
+    """A pool of one. In a shared pool a death fails every fold in flight, and hides which of them caused it."""
+
+    def __init__(self) -> None:
+        super().__init__(1, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
+        self.ready: Future[None] = self.submit(_load)
+
+    def end(self) -> None:
+        self.shutdown(kill_workers=True)
+
+
+_early: list[Worker] = []
+
+
+def new_worker() -> Worker:
+    return _early.pop() if _early else Worker()
+
+
+@contextmanager
+def early_worker() -> Iterator[None]:
+    """Let the first worker load torch while this process does."""
+    if "torch" not in sys.modules:
+        _early.append(Worker())
+    try:
+        yield
+    finally:
+        while _early:
+            _early.pop().end()

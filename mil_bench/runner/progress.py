@@ -3,50 +3,77 @@
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from types import TracebackType
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mil_bench.metrics import usual_metrics
+from mil_bench.runner.costs import is_known
 from mil_bench.runner.job import Job, Outcome
-from mil_bench.store.record import TRIAL, Record
+from mil_bench.store.record import TIMING, TRIAL, Record
 from mil_bench.text import spec_text
+
+LONG_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
 
-def _place(record: Record) -> tuple[str, str, int, int]:
-    return record.dataset.name, record.key, record.repeat, record.fold
+def roughly(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
 
 
 class Forecast:
-    """The share of the work that is done. A model's guessed cost is corrected by how long its folds have taken."""
+    """The time left. Expected costs are scaled by the pace of this run: of all folds, then by model, setting and cell.
+
+    Each pace leans on the one before until it has some seconds of its own behind it, as a first fold loads libraries.
+    """
 
     def __init__(self, jobs: list[Job]) -> None:
-        self.costs = {_place(job.record): job.cost for job in jobs}
-        self.waiting: dict[str, float] = defaultdict(float)
-        self.finished: dict[str, float] = defaultdict(float)
-        self.seconds: dict[str, float] = defaultdict(float)
+        self.waiting = {job.record.place: job for job in jobs}  # in the order in which they start
+        self.to_do: dict[tuple[str, ...], float] = defaultdict(float)
+        self.done: dict[tuple[str, ...], np.ndarray] = defaultdict(lambda: np.zeros(2))  # seconds spent, expected
         for job in jobs:
-            self.waiting[job.record.model.spec] += job.cost
+            self.to_do[_cell(job.record)] += job.cost
 
-    def share_after(self, record: Record) -> float:
-        model, cost = record.model.spec, self.costs[_place(record)]
-        self.waiting[model] -= cost
-        self.finished[model] += cost
-        self.seconds[model] += record.seconds.get("total", 0) + 0.01
-        spent = sum(self.seconds.values())
-        usual = spent / sum(self.finished.values())
-        rates = {model: self.seconds[model] / cost for model, cost in self.finished.items()}
-        return spent / (spent + sum(max(cost, 0) * rates.get(model, usual) for model, cost in self.waiting.items()))
+    def finish(self, outcome: Outcome) -> None:
+        cost, cell = self.waiting.pop(outcome.record.place).cost, _cell(outcome.record)
+        self.to_do[cell] -= cost
+        for depth in range(0 if is_known(cell[0]) and not outcome.record.error else 1, len(cell) + 1):
+            self.done[cell[:depth]] += (outcome.seconds, cost)
+
+    def _pace(self, cell: tuple[str, ...]) -> float:
+        pace = 1.0
+        for depth, leaning in enumerate((5.0, 10.0 * is_known(cell[0]), 3.0, 3.0)):  # in expected seconds
+            spent, expected = self.done.get(cell[:depth], (0.0, 0.0))
+            if expected:
+                pace = (spent + pace * leaning) / (expected + leaning)
+        return pace
+
+    def seconds_left(self, workers: int) -> float:
+        """Folds that other workers have begun count half."""
+        total = sum(cost * self._pace(cell) for cell, cost in self.to_do.items() if cost > 1e-6)
+        first = [job.cost * self._pace(_cell(job.record)) for job in islice(self.waiting.values(), workers)]
+        begun = sum(first[:-1]) / 2 if self.done else 0
+        return max((total - begun) / max(len(first), 1), max(first, default=0) / 2)
+
+
+def _cell(record: Record) -> tuple[str, ...]:
+    return record.model.name, record.model.spec, record.dataset.name
 
 
 class RunProgress:
-    def __init__(self, jobs: list[Job], log_file: Path, quiet: bool) -> None:
+    def __init__(self, jobs: list[Job], workers: Callable[[], int], log_file: Path, quiet: bool) -> None:
+        self.workers = workers
         self.forecast, self.total, self.count = Forecast(jobs), len(jobs), 0
         self.began, self.log_file, self.warned = time.monotonic(), log_file, set[str]()
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -55,6 +82,12 @@ class RunProgress:
         self.task = self.bar.add_task(f"0/{len(jobs)} folds", total=1)
 
     def __enter__(self) -> "RunProgress":
+        workers = min(self.workers(), self.total)
+        if (seconds := self.forecast.seconds_left(workers)) > LONG_SECONDS:
+            self.console.print(
+                f"Expect about {roughly(seconds)} on {workers} worker{'s' * (workers > 1)}, if each is as fast as "
+                "a core of a recent server. The first folds will correct that."
+            )
         self.bar.start()
         return self
 
@@ -64,12 +97,15 @@ class RunProgress:
 
     def advance(self, outcome: Outcome) -> None:
         record = outcome.record
-        self.count, done = self.count + 1, self.forecast.share_after(record)
-        left = timedelta(seconds=round((time.monotonic() - self.began) * (1 / done - 1)))
-        status = f"{self.count}/{self.total} folds, about {left} left"
+        self.forecast.finish(outcome)
+        self.count, left = self.count + 1, self.forecast.seconds_left(self.workers())
+        done = 1 - left / (left + time.monotonic() - self.began)
+        status = f"{self.count}/{self.total} folds" + f", about {roughly(left)} left" * (self.count < self.total)
         metric = usual_metrics(record.dataset.task)[0].name
         result = f"FAILED: {record.error}"
-        if not record.error:
+        if record.protocol == TIMING and not record.error:
+            result = "timed"
+        elif not record.error:
             result = f"{metric} {record.scores[metric] or 0:.3f} in {record.seconds['total']:.1f} s"
         model = record.model.spec + f" ({spec_text(TRIAL, record.overrides)})" * (record.protocol == TRIAL)
         line = f"{record.dataset.name} {model} repeat {record.repeat} fold {record.fold}: {result} [{status}]"

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +21,9 @@ from mil_bench.report.selection import check_metrics, find_model, versus_spec
 from mil_bench.runner.cluster import connect, run_on_cluster
 from mil_bench.runner.cohorts import load_cohorts
 from mil_bench.runner.design import describe_external
-from mil_bench.runner.job import Job, Outcome
-from mil_bench.runner.local import default_workers, run_locally
+from mil_bench.runner.local import default_workers, fault_in_a_worker, run_locally
 from mil_bench.runner.plan import plan
+from mil_bench.runner.pool import Pool
 from mil_bench.runner.stored import Stored
 from mil_bench.runner.tuning import plan_tuning
 from mil_bench.runner.work import Work
@@ -31,7 +31,8 @@ from mil_bench.store import folder as store
 from mil_bench.store.record import Record
 from mil_bench.tasks import TASKS
 from mil_bench.text import plain_name
-from mil_bench.training.devices import check_device_name, find_devices
+from mil_bench.training.devices import CPU, check_device_name, find_devices
+from mil_bench.training.precision import check_precision
 from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.settings import SEED, RunSettings
 from mil_bench.training.specs import Spec, for_task, parse_specs
@@ -101,6 +102,7 @@ def run(
     trials: int | None = None,
     class_weights: str | None = None,
     survival_loss: str | None = None,
+    precision: str | None = None,
     allow_shared_groups: bool = False,
     test: Source | Dataset | None = None,
     test_features: Source | None = None,
@@ -129,7 +131,7 @@ def run(
     settings = RunSettings(
         protocol, folds, repeats, seed, epochs, batch_size, lr, select, patience, max_instances, splits, trials
     )
-    settings = replace(settings, class_weights=class_weights, survival_loss=survival_loss)
+    settings = replace(settings, class_weights=class_weights, survival_loss=survival_loss, precision=precision)
     settings = replace(settings, allow_shared_groups=allow_shared_groups, keep_models=keep_models)
     options = reading_options(
         {name: value if name in ("bag_column", "encoding") else None for name, value in reading.items()}
@@ -140,7 +142,9 @@ def run(
     if jobs is not None and (jobs := whole_number("jobs", jobs)) < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}.")
     device = check_device_name(device)
-    devices = [] if scheduler else find_devices(device)
+    devices = [] if scheduler else find_devices(device, fault_in_a_worker)
+    if devices == [CPU]:  # a GPU is asked by its worker
+        check_precision(settings.precision, CPU)
     for file in _listed(plugin):
         registry.load_plugin(Path(file))
     specs = parse_specs(_listed(models), PROTOCOLS[protocol], settings.recipe_overrides)
@@ -162,12 +166,12 @@ def run(
         if reports is not None:
             check_writable(Path(reports))
 
-        def train(pending: list[Job]) -> Generator[Outcome, None, None]:
-            if client:
-                return run_on_cluster(client, pending, device)
-            return run_locally(pending, devices, jobs or default_workers(devices))
-
-        work = Work(Stored(results, reuse_folders, again), train, say, quiet)
+        if client:
+            pool = Pool(lambda pending: run_on_cluster(client, pending, device), lambda: len(client.nthreads()) or 1)
+        else:
+            workers = jobs or default_workers(devices)
+            pool = Pool(lambda pending: run_locally(pending, devices, workers), lambda: workers)
+        work = Work(Stored(results, reuse_folders, again), pool, say, quiet)
         if protocol == "tuned":
             finished = work.tune(plan_tuning(loaded, specs, settings, options))
         else:
@@ -187,6 +191,9 @@ def run(
             "data_dir": data_dir,
         }
         config = {**{name: value for name, value in given.items() if value or value == 0}, "datasets": tables}
-        for page in write_report(finished, Path(reports), metrics=shown or None, versus=versus, config=config):
+        timings = store.load_timings([results, *reuse_folders]) or None
+        for page in write_report(
+            finished, Path(reports), metrics=shown or None, versus=versus, timings=timings, config=config
+        ):
             say(f"Report: {page}")
     return finished

@@ -2,14 +2,15 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 
 from mil_bench.files import check_writable
 from mil_bench.prediction.saving import DESCRIPTION, read_model, write_model
-from mil_bench.runner.job import Job, Outcome
+from mil_bench.runner.job import Job
 from mil_bench.runner.plan import in_order
+from mil_bench.runner.pool import Pool
 from mil_bench.runner.progress import RunProgress
 from mil_bench.runner.stored import Stored
 from mil_bench.runner.tuning import TunedFold, is_settled
@@ -18,14 +19,8 @@ from mil_bench.store.record import Record
 
 
 class Work:
-    def __init__(
-        self,
-        stored: Stored,
-        train: Callable[[list[Job]], Generator[Outcome, None, None]],
-        say: Callable[[str], None],
-        quiet: bool,
-    ) -> None:
-        self.stored, self.train, self.say, self.quiet = stored, train, say, quiet
+    def __init__(self, stored: Stored, pool: Pool, say: Callable[[str], None], quiet: bool) -> None:
+        self.stored, self.pool, self.say, self.quiet = stored, pool, say, quiet
         self.results, self._records = stored.own.folder, dict[Path, Record | None]()
 
     def _path(self, record: Record) -> Path:
@@ -74,8 +69,8 @@ class Work:
             if clear:
                 self.stored.clear([job.record for job in pending])
             with (
-                RunProgress(pending, self.results / "run.log", self.quiet) as progress,
-                closing(self.train(pending)) as outcomes,
+                RunProgress(pending, self.pool.size, self.results / "run.log", self.quiet) as progress,
+                closing(self.pool.train(pending)) as outcomes,
             ):
                 for outcome in outcomes:
                     self._save(outcome.record, outcome.model)

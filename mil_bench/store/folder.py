@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from mil_bench.errors import InputError
 from mil_bench.files import write_whole
-from mil_bench.store.record import TRIAL, NewerFormatError, Record
+from mil_bench.store.record import TIMING, TRIAL, NewerFormatError, Record
 from mil_bench.text import slug
 
 Folders = str | PathLike[str] | Iterable[str | PathLike[str]]
@@ -168,13 +168,23 @@ class Store:
             _rewrite_pack(path, [], removed)
 
 
-def load_results(folders: Folders = "results/local") -> list[Record]:
-    """Every stored fold in one or more folders, once each. A finished fold hides a failure of the same fold."""
-    found: dict[tuple[str, str, str, str, int, int], Record] = {}
+def _load(folders: Folders, within: str = "") -> list[Record]:
+    """Once each. A finished fold hides a failure of the same fold."""
+    found: dict[tuple[object, ...], Record] = {}
     for folder in map(results_folder, [folders] if isinstance(folders, str | PathLike) else folders):
-        packed = [record for path in sorted(folder.rglob(f"[!.]*{PACK}")) for record in read_pack(path)]
-        for record in [*filter(None, map(read, sorted(folder.rglob(_FOLDS)))), *packed]:
-            place = (record.protocol, record.dataset.name, record.model.name, record.key, record.repeat, record.fold)
-            if place not in found or (not record.error, record.asked) > (not found[place].error, found[place].asked):
-                found[place] = record
-    return [found[place] for place in sorted(found) if found[place].protocol != TRIAL]
+        packed = [record for path in sorted(folder.rglob(f"{within}[!.]*{PACK}")) for record in read_pack(path)]
+        for record in [*filter(None, map(read, sorted(folder.rglob(f"{within}*/" * bool(within) + _FOLDS)))), *packed]:
+            earlier = found.get(record.place)
+            if not earlier or (not record.error, record.asked) > (not earlier.error, earlier.asked):
+                found[record.place] = record
+    return sorted(found.values(), key=lambda record: record.place)
+
+
+def load_results(folders: Folders = "results/local") -> list[Record]:
+    """Every stored fold in one or more folders."""
+    return [record for record in _load(folders) if record.protocol not in (TRIAL, TIMING)]
+
+
+def load_timings(folders: Folders) -> list[Record]:
+    """What `bench.py time` stored there."""
+    return [record for record in _load(folders, f"{TIMING}/") if not record.error]

@@ -13,6 +13,7 @@ from mil_bench.text import digest, spec_text
 
 FORMAT = 2
 TRIAL = "trial"  # the protocol of the fits behind a tuned fold. They are stored for reuse, and are no results.
+TIMING = "timing"  # the protocol of the short folds of `bench.py time`. Only their costs are shown.
 
 
 class NewerFormatError(Exception):
@@ -49,6 +50,7 @@ class ModelInfo:
     setup_follows_epochs: bool = False
     training: dict[str, Any] = field(default_factory=dict)  # the training settings that `options` could have set
     reduced: bool = False  # it ran without its parts that need classes
+    citation: str = ""
 
     @property
     def all_options(self) -> dict[str, Any]:
@@ -124,7 +126,9 @@ class Record:
     seconds: dict[str, float] = field(default_factory=dict)  # setup (outside epochs), train, evaluate, total
     parameters: int = 0
     notes: dict[str, Any] = field(default_factory=dict)  # what the model chose while fitting
-    environment: dict[str, Any] = field(default_factory=dict)  # hardware, device, workers, versions
+    environment: dict[str, Any] = field(
+        default_factory=dict
+    )  # hardware, device, workers, versions; for a timing, peak_mb
     train: list[str] | None = None  # where the user gave the splits; otherwise they are all the other bags
     constant: list[float] | None = None  # the best prediction that ignores the bag, from the training labels
     tuning: Tuning | None = None
@@ -138,6 +142,11 @@ class Record:
     @property
     def protocol(self) -> str:
         return str(self.settings["protocol"])
+
+    @property
+    def place(self) -> tuple[str, str, str, str, int, int]:
+        """What tells this fold from all others."""
+        return self.protocol, self.dataset.name, self.model.name, self.key, self.repeat, self.fold
 
     @cached_property
     def _computed(self) -> dict[Metric, float]:

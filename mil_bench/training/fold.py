@@ -16,6 +16,7 @@ from mil_bench.layers.bagset import BagSet
 from mil_bench.metrics import instance_auc, usual_metrics
 from mil_bench.model import MILModel
 from mil_bench.tasks import TASKS, Task
+from mil_bench.training.devices import repeatably, synchronize
 from mil_bench.training.placement import place_dataset
 from mil_bench.training.protocols import Protocol, Recipe
 from mil_bench.training.trainer import Trace, prepare, seeded, train_epochs
@@ -28,6 +29,7 @@ class FoldSettings:
     seed: tuple[int, ...]  # the run's seed, the repeat and the fold
     patience: int | None = None
     watch_validation: bool = True  # if not, a split's validation bags stay unused
+    timed_epochs: int | None = None  # a timing stops after these
 
 
 def _rounded(values: Any, digits: int) -> list[float | None]:
@@ -74,7 +76,7 @@ def train_fold(
     )
     task = TASKS[dataset.task].fit(dataset, split.train, **settings.recipe.stored())
     watched = split.validation if settings.watch_validation else split.validation[:0]
-    with seeded(*settings.seed) as random:
+    with repeatably(device), seeded(*settings.seed) as random:
         model = build(dataset.bags.width, task.width)
         bags = replace(place_dataset(dataset, scaling, device, model.max_instances), objective=task.objective())
         train, validation = (
@@ -83,6 +85,7 @@ def train_fold(
         held_out = bags.subset(np.concatenate([split.test, watched]))
         groups, strata = dataset.group_numbers[split.train], task.strata(dataset)[split.train]
         notes = prepare(model, train, settings.recipe, random, groups, held_out or None, strata)
+        synchronize(device)
         setup = time.perf_counter() - began
         trace = train_epochs(
             model,
@@ -92,6 +95,7 @@ def train_fold(
             test=bags.subset(split.test),
             validation=validation,
             patience=settings.patience,
+            most_epochs=settings.timed_epochs,
             keep_instance_scores=dataset.instance_labels is not None,
             after_epoch=after_epoch,
         )

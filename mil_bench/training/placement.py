@@ -6,18 +6,20 @@ from functools import cache, partial
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
 
 from mil_bench.data.dataset import Bags, Dataset, MemoryBags
 from mil_bench.data.scaling import Scaling
 from mil_bench.layers.bagset import BATCH_INSTANCES, BagSet
 from mil_bench.layers.batch import Bag, CacheBudget, SparseRows
+from mil_bench.layers.reading import OnDisk, ReadAhead
 
 RESIDENT_BYTES = 2**30
 
 
-def _dense(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> Tensor:
-    return torch.tensor(scaling.apply(bags[index])).to(device, non_blocking=True)
+def _dense(bags: Bags, scaling: Scaling, index: int) -> np.ndarray:
+    """A copy that torch may own."""
+    scaled = scaling.apply(bag := bags[index])
+    return bag.copy() if scaled is bag else np.ascontiguousarray(scaled)
 
 
 def _sparse(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> SparseRows:
@@ -34,13 +36,13 @@ def _sparse(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> S
 def place(bags: Bags, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
     """All the bags, without labels. A model with a `largest_bag` gets batches of no more instances than that."""
     resident = 4 * bags.width * int(bags.sizes.sum()) <= RESIDENT_BYTES
-    cache_budget = CacheBudget()
+    cache_budget, reader = CacheBudget(), ReadAhead(partial(_dense, bags, scaling), 4 * bags.width * bags.sizes)
 
     def placed(index: int) -> Bag:
         size = int(bags.sizes[index])
         if scaling.sparse and (resident or isinstance(bags, MemoryBags)):
             return Bag(size, _sparse(bags, index, scaling, device), cache_budget)
-        read = partial(_dense, bags, index, scaling, device)
+        read = OnDisk(reader, index, device)
         return Bag(size, read() if resident else read, cache_budget)
 
     limit = min(BATCH_INSTANCES, largest_bag or BATCH_INSTANCES)

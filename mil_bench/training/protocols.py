@@ -33,6 +33,7 @@ class Recipe:
     rescale: bool = False  # divide sparse features by the root-mean-square norm of the training instances
     class_weights: str = ""  # or balanced
     survival_loss: str = "hazards"  # or cox
+    precision: str = "float32"  # or bf16; see precision.py
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or self.batch_size < 1:
@@ -47,6 +48,8 @@ class Recipe:
             raise unknown("--survival-loss", str(self.survival_loss), ["hazards", "cox"], "It takes hazards or cox.")
         if self.survival_loss == "cox" and self.batch_size < 2:
             raise InputError("Cox's loss compares the bags of a step, so it needs a batch size of 2 or more.")
+        if self.precision not in ("float32", "bf16"):
+            raise unknown("--precision", str(self.precision), ["float32", "bf16"], "It takes float32 or bf16.")
         if self.optimizer not in ("adamw", "adam"):
             raise unknown("optimizer", self.optimizer, ["adamw", "adam"])
         if self.schedule not in SCHEDULES:

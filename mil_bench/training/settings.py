@@ -32,6 +32,7 @@ class RunSettings:
     survival_loss: str | None = None
     allow_shared_groups: bool = False
     keep_models: bool = False
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.seed, np.random.RandomState | np.random.Generator):
@@ -65,7 +66,7 @@ class RunSettings:
     @property
     def recipe_overrides(self) -> dict[str, Any]:
         given: dict[str, Any] = {"epochs": self.epochs, "batch_size": self.batch_size, "lr": self.lr}
-        given |= {"class_weights": self.class_weights, "survival_loss": self.survival_loss}
+        given |= {"class_weights": self.class_weights, "survival_loss": self.survival_loss, "precision": self.precision}
         return {name: value for name, value in given.items() if value is not None}
 
     @property

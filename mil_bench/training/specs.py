@@ -142,6 +142,7 @@ def _info(entry: registry.Entry, given: dict[str, Any], defaults: Mapping[str, A
         search_space={key: _storable(values) for key, values in declared.search_space.items()},
         setup_follows_epochs=declared.setup_follows_epochs,
         training={key: defaults[key] for key in RECIPE_OPTIONS if key not in given and key not in entry.defaults},
+        citation=model.citation,
     )
 
 

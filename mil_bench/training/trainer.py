@@ -16,6 +16,8 @@ from mil_bench.data.splits import inner_folds
 from mil_bench.layers.bagset import BagSet
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.training.adam import Adam
+from mil_bench.training.devices import synchronize
+from mil_bench.training.precision import check_precision, in_precision
 from mil_bench.training.protocols import SCHEDULES, Recipe
 
 
@@ -25,6 +27,7 @@ class Stepper:
     def __init__(self, model: MILModel, train: BagSet, recipe: Recipe, random: np.random.Generator) -> None:
         self.model, self.train, self.recipe, self.random = model, train, recipe, random
         self.epoch, self.stride, model.run_epochs = 0, 1.0, recipe.epochs  # a step's share of the run
+        check_precision(recipe.precision, train.device)
         self.optimizer = Adam(model.parameter_groups(), recipe.lr, recipe.weight_decay, recipe.optimizer == "adamw")
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
 
@@ -48,7 +51,8 @@ class Stepper:
         self.model.train()
         steps = self.plan()
         self.stride = 1 / len(steps) / self.recipe.epochs
-        with torch.enable_grad():
+        self.train.expect_steps(steps)
+        with torch.enable_grad(), in_precision(self.model, self.recipe.precision):
             losses = [
                 self.step(step, (self.epoch + number / len(steps)) / self.recipe.epochs)
                 for number, step in enumerate(steps)
@@ -63,17 +67,11 @@ class Stepper:
 @contextmanager
 def timed(device: torch.device, milliseconds: list[float]) -> Iterator[None]:
     """Append the time that the block takes on the device."""
-    if device.type == "cuda":
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        start.record(torch.cuda.current_stream(device))
-        yield
-        end.record(torch.cuda.current_stream(device))
-        end.synchronize()
-        milliseconds.append(start.elapsed_time(end))
-    else:
-        began = time.perf_counter()
-        yield
-        milliseconds.append(1000 * (time.perf_counter() - began))
+    synchronize(device)
+    began = time.perf_counter()
+    yield
+    synchronize(device)
+    milliseconds.append(1000 * (time.perf_counter() - began))
 
 
 @torch.no_grad()
@@ -129,6 +127,7 @@ def train_epochs(
     test: BagSet | None = None,
     validation: BagSet | None = None,
     patience: int | None = None,
+    most_epochs: int | None = None,
     keep_instance_scores: bool = False,
     after_epoch: Callable[[], object] | None = None,
 ) -> Trace:
@@ -139,7 +138,7 @@ def train_epochs(
     best = None
     trace, unlabelled = Trace(), validation and replace(validation, labels=None)
     stepper = Stepper(model, train, recipe, random) if model.gradient_steps else None
-    for epoch in range(recipe.epochs if stepper else 1):
+    for epoch in range(recipe.epochs if stepper else 1)[:most_epochs]:
         if stepper:
             with timed(train.device, trace.train_ms):
                 trace.losses.append(stepper())

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from mil_bench.data.readers.numbers import read_numbers
 from mil_bench.errors import InputError
 from mil_bench.text import digest
 
+_LOADING = threading.Lock()  # torch keeps one list of safe types for all threads, and bags are read ahead by a second
 _CLOCK_STEP_NS = 2 * 10**9  # a file system may give two writes this close together the same time
 _KEYS = {"features": ("features", "feats", "embeddings"), "coords": ("coords", "coordinates")}
 
@@ -92,7 +94,7 @@ def _read(path: Path, *wanted: str) -> dict[str, np.ndarray]:
         import torch
 
         try:
-            with torch.serialization.safe_globals(_numpy_types()):
+            with _LOADING, torch.serialization.safe_globals(_numpy_types()):
                 return _parts(path, torch.load(path, map_location="cpu", weights_only=True), wanted)
         except pickle.UnpicklingError:
             raise InputError(

@@ -1,0 +1,56 @@
+"""The memory of a worker: keeping it between steps, giving it back between folds, and measuring its peak."""
+
+import ctypes
+import gc
+import platform
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's tensors back to the kernel, only to fault the pages in again."""
+    if library := _glibc():
+        library.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        library.mallopt(_M_TRIM_THRESHOLD, 2**29)
+
+
+def release_memory() -> None:
+    """Also that of a GPU, which other workers may need."""
+    gc.collect()
+    if library := _glibc():
+        library.malloc_trim(0)
+    with suppress(RuntimeError):  # as after a fault of the device
+        torch.cuda.empty_cache()
+
+
+def reset_peak(device: torch.device) -> float:
+    """Start a new peak, and return the memory in use, as `peak_mb` does."""
+    release_memory()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        return peak_mb(device)
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return float("nan")
+    return peak_mb(device)
+
+
+def peak_mb(device: torch.device) -> float:
+    """Of a CUDA GPU's tensors, or on Linux of the whole process. NaN elsewhere."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e6
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 / 1e6 if found else float("nan")
