@@ -7,7 +7,7 @@ STUDY = $(VENV)/bin/python bench.py --results results/reference
 TIMING = $(VENV)/bin/python bench.py --results results/reference-timing --datasets news.aa elephant musk1 --jobs 1
 FOUR = news.aa news.cwx news.mf news.rsb
 
-.PHONY: bench test lint study timing report
+.PHONY: bench test lint gpu study timing report
 
 bench: $(VENV)/.installed
 	$(VENV)/bin/python bench.py $(ARGS)
@@ -20,6 +20,9 @@ lint: $(VENV)/.installed-test
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+gpu: $(VENV)/.installed
+	$(VENV)/bin/python benchmarks/gpu.py $(ARGS)
 
 # Trains whatever results/reference lacks.
 study: $(VENV)/.installed

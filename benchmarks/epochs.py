@@ -1,6 +1,6 @@
 """Each model's epoch against a plain loop, with its memory and how much of the device's arithmetic it uses.
 
-    python benchmarks/epochs.py [--device cuda] [--datasets NAME ...] [--models NAME ...] [--profile]
+    python benchmarks/epochs.py [--device cuda] [--datasets NAME ...] [--models NAME ...] [--profile] [--bf16]
 
 The plain loop trains the same model on one dense bag a step with torch's default AdamW. It keeps the model's cheap
 forms and remembered graphs, so the ratio is that of the harness alone. BagGraph stays full-batch and MIL-GNN takes
@@ -51,6 +51,8 @@ def plain_epoch(tuned: Stepper, dense: BagSet) -> float:
 
 
 def costliest_operators(stepper: Stepper) -> str:
+    with torch.profiler.profile():  # the first profile pays for the profiler's memory
+        stepper()
     with torch.profiler.profile() as profile:
         stepper()
     times = {event.key.rpartition("::")[2]: event.self_cpu_time_total for event in profile.key_averages()}
@@ -64,6 +66,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=list_models("paper"))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--profile", action="store_true", help="add each model's costliest operators")
+    parser.add_argument("--bf16", action="store_true", help="add the speed-up of --precision bf16")
     args = parser.parse_args()
     become_worker()
     device = find_device(args.device)
@@ -78,15 +81,21 @@ def main() -> None:
             floor = product_operations(stepper) / rate
             stepper()
             tuned, memory = milliseconds(stepper, device), peak_mb(device)
+            if args.bf16:
+                stepper.recipe = replace(stepper.recipe, precision="bf16")
+                stepper()
+            short = milliseconds(stepper, device) if args.bf16 else None
+            stepper.recipe = replace(stepper.recipe, precision="float32")
             plain = plain_epoch(stepper, training_bags(dataset, device, dense=True))
             totals += (tuned, plain, floor)
             rows.append([name, f"{tuned:.0f}", f"{plain / tuned:.1f}x", f"{floor / tuned:.0%}", f"{memory:.0f}"])
+            rows[-1] += [f"{tuned / short:.2f}x"] if short else []
             rows[-1] += [costliest_operators(stepper)] if args.profile else []
             del stepper
         tuned, plain, floor = totals
         rows.append(["together", f"{tuned:.0f}", f"{plain / tuned:.1f}x", f"{floor / tuned:.0%}", ""])
-        headers = ["model", "epoch ms", "against plain", "of product rate", "peak MB", "profile"]
-        show(dataset.name, headers[: 5 + args.profile], rows)
+        headers = ["model", "epoch ms", "against plain", "of product rate", "peak MB"]
+        show(dataset.name, headers + ["bf16"] * args.bf16 + ["profile"] * args.profile, rows)
         print(f"With nothing but its products, at the full rate, the ratio would be {plain / floor:.1f}x.")
 
 

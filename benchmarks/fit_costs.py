@@ -55,9 +55,7 @@ def main() -> None:
         whole = [1, records[0].settings["epochs"]]
         errors += list(np.abs(np.log(table @ np.array(fitted).T @ whole / (measured @ whole))))
     TABLE.write_text("{\n" + ",\n".join(sorted(lines)) + "\n}\n")
-    print(
-        f"The fitted time of a fold is within a factor of {np.exp(np.quantile(errors, 0.9)):.2f} for 90% of the timings."
-    )
+    print(f"A fold's fitted time is within a factor of {np.exp(np.quantile(errors, 0.9)):.2f} for 90% of the timings.")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,12 @@ def main() -> None:
             train = train.subset(np.arange(16)) if name == "transmil" else train
             stepper = stepper_for(name, train)
             stepper()
-            ours, theirs = in_turns(stepper, rival_epoch(name, train))
+            try:
+                ours, theirs = in_turns(stepper, rival_epoch(name, train))
+            except (RuntimeError, IndexError, ValueError) as error:  # as in torchmil's CLAM loss, on some batches
+                ours = milliseconds(stepper)
+                rows.append([name, f"{ours:.0f}", "failed", "", f"torchmil: {str(error).splitlines()[0]}"])
+                continue
             rows.append([name, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}x", f"torchmil: {difference}"])
         if dataset.name == args.datasets[0]:
             with patch.multiple(NystromAttention, forward=literal_forward, first=literal_first):

@@ -23,12 +23,28 @@ class Listing:
     sha256: str
     family: str = ""  # sets cut from one corpus, which are not independent evidence
     in_core: bool = False
+    stands_for: str = ""  # where the name is a code
+
+
+@dataclass(frozen=True)
+class Family:
+    bags: str  # what a bag holds
+    citation: str
+
+
+def _rows(file: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(files("mil_bench").joinpath(file).read_text("utf-8").splitlines()))
+
+
+@cache
+def families() -> dict[str, Family]:
+    return {row["family"]: Family(row["bags"], row["citation"]) for row in _rows("families.csv")}
 
 
 @cache
 def catalogue() -> dict[str, Listing]:
     read: dict[Any, Any] = {str: str, int: int, bool: "1".__eq__}
-    rows = csv.DictReader(files("mil_bench").joinpath("catalogue.csv").read_text().splitlines())
+    rows = _rows("catalogue.csv")
     return {row["name"]: Listing(*(read[each.type](row[each.name]) for each in fields(Listing))) for row in rows}
 
 

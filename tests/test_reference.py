@@ -55,7 +55,7 @@ def test_the_report_follows_from_the_results(tmp_path):
     """If this fails, run `make report`. Images are left out, as their bytes depend on the machine's fonts."""
 
     def texts(folder):
-        paths = [path for path in folder.rglob("*") if path.suffix in (".md", ".tex", ".csv")]
+        paths = [path for path in folder.rglob("*") if path.suffix in (".md", ".tex", ".csv", ".bib")]
         return {path.relative_to(folder): path.read_bytes() for path in paths}
 
     assert main(["report", "--results", "reference", "--timings", f"{RESULTS}-timing", "--reports", str(tmp_path)]) == 0

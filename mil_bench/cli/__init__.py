@@ -10,12 +10,13 @@ import sys
 from collections.abc import Sequence
 
 from mil_bench import __version__
-from mil_bench.cli import check, compare, download, listing, pack, predict, report, timing, train
+from mil_bench.cli import check, compare, download, listing, pack, predict, report, table, timing, train
 from mil_bench.cli.arguments import Parser, program
 from mil_bench.errors import InputError, unknown
 
 COMMANDS = {
     "report": report,
+    "table": table,
     "time": timing,
     "list": listing,
     "check": check,
@@ -48,7 +49,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="Warning: %(message)s")
     if arguments is None:  # as the program itself: a batch system's stop signal acts like Ctrl-C
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        atexit.register(gc.freeze)  # a last collection, through all that torch has loaded, takes most of a second
+        # Collecting garbage through all that torch loads takes a second or more, while it loads and at the exit.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except InputError as error:

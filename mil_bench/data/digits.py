@@ -1,11 +1,16 @@
 """The built-in datasets: bags of scikit-learn's 8×8 handwritten digits. Does one hold a 9, and what is its sum?"""
 
 import numpy as np
-from sklearn.datasets import load_digits
 
 from mil_bench.data.dataset import Dataset, MemoryBags
 
 BAGS, SMALLEST, LARGEST = 120, 4, 12
+
+
+def _images() -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.datasets import load_digits
+
+    return load_digits(return_X_y=True)
 
 
 def digit_bags(digits: np.ndarray) -> list[np.ndarray]:
@@ -21,7 +26,7 @@ def digit_bags(digits: np.ndarray) -> list[np.ndarray]:
 
 
 def load_digit_bags() -> Dataset:
-    images, digits = load_digits(return_X_y=True)
+    images, digits = _images()
     members = digit_bags(digits)
     nines = [digits[rows] == 9 for rows in members]
     return Dataset(
@@ -37,7 +42,7 @@ def load_digit_bags() -> Dataset:
 
 def load_digit_sums() -> Dataset:
     """Every bag has eight images: most models pool by a weighted mean, and so cannot count."""
-    images, digits = load_digits(return_X_y=True)
+    images, digits = _images()
     members = np.random.RandomState(0).permutation(len(digits))[: 200 * 8].reshape(200, 8)
     bags, ids = MemoryBags(list(images[members] / 16)), tuple(map(str, range(200)))
     return Dataset(

@@ -65,7 +65,8 @@ class _SparseProduct(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _weighted_sums(*context.bags._entries_by_column, gradient), None
+        rows, starts, values = context.bags._entries_by_column
+        return _weighted_sums(rows, starts, values, gradient), None
 
 
 def _weighted_sums(rows: Tensor, starts: Tensor, weights: Tensor, matrix: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ class Declarations:
     variant_of: str = ""  # the model in whose ablation it stands
     focus: bool = False  # the tests of a report compare with it, unless --versus names another
     caveats: tuple[str, ...] = ()  # sentences for under its tables
+    meaning: str = ""  # what its name stands for, said wherever a report shows it
     search_space: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # options or training settings -> values
     grid: tuple[str, ...] = ()  # the part of the search space that NAME-grid spans, if not all of it
     setup_follows_epochs: bool = False  # fewer epochs also shorten its `fit`, which a timing run must say

@@ -6,15 +6,18 @@ from typing import Any
 
 from mil_bench.report.collect import by_protocol
 from mil_bench.report.context import Context
+from mil_bench.report.drawing import figure_files
 from mil_bench.report.exports import exports
 from mil_bench.report.external import external_comparison
-from mil_bench.report.output import publish
-from mil_bench.report.render.page import render
+from mil_bench.report.output import list_pages, publish
+from mil_bench.report.render.page import Page, render
 from mil_bench.report.reproduce import reproducing_config
 from mil_bench.report.sections import (
+    answer,
     comparison,
     cost,
     external,
+    methods,
     missing,
     significance,
     summary,
@@ -39,7 +42,8 @@ def build(
     spec = versus_spec(versus, stored_models(records))
     check_metrics(metrics if records else None, {record.dataset.task for record in records})
     pages = []
-    for protocol, found in by_protocol(records).items():
+    parts = by_protocol(records)
+    for protocol, found in parts.items():
         context = Context.of(found, shown_metrics(metrics, found), spec)
         tests = [significance.Tests.of(context, ranking) for ranking in context.rankings]
         sections = [
@@ -52,12 +56,18 @@ def build(
             cost.section(context, timings),
             variants.section(context),
             versus_paper.section(context),
+            methods.section(context),
             missing.section(context),
         ]
         if spec not in (None, context.versus.model.spec):
             sections[0].text.append(f"{spec} has no results under this protocol; {context.versus.label} stands in.")
-        files = {**exports(context.everything), **render(protocol, [section for section in sections if section])}
+        answers, sections = [answer.answer(context, each) for each in context.rankings], list(filter(None, sections))
+        files = figure_files([picture for section in sections for picture in section.pictures], folder / slug(protocol))
+        page = Page(protocol, [slug(name) for name in parts], context, answers, sections)
+        files |= {**exports(context.everything), **render(page, files)}
         files["config.toml"] = reproducing_config(context.everything, folder / slug(protocol), config)
         publish(folder / slug(protocol), files)
         pages.append(folder / slug(protocol) / "index.html")
+    if pages:
+        list_pages(folder)
     return pages

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from mil_bench.listings import catalogue, families
 from mil_bench.metrics import METRICS
 from mil_bench.report.bootstrap import RESAMPLES
-from mil_bench.report.cells import Comparison
+from mil_bench.report.cells import Column, Comparison
 from mil_bench.report.collect import assignments, grouped
 
 SPREAD = "Mean ± sample standard deviation over folds."
@@ -95,7 +96,19 @@ def caveats(comparison: Comparison) -> list[str]:
 
 
 def marks(comparison: Comparison) -> str:
+    """What the marks on the models' names mean, and those names that declare a meaning."""
     models = [row.model for row in comparison.rows]
-    graph = " † Graph method." * any(model.graph for model in models)
-    graph += " § Runs without its parts that need classes." * any(model.reduced for model in models)
-    return graph + " ‡ Transductive: it sees the test bags, without labels." * any(m.transductive for m in models)
+    said = " † Graph method." * any(model.graph for model in models)
+    said += " § Runs without its parts that need classes." * any(model.reduced for model in models)
+    said += " ‡ Transductive: it sees the test bags, without labels." * any(m.transductive for m in models)
+    return said + "".join(dict.fromkeys(f" {m.display_name}: {m.meaning}." for m in models if m.meaning))
+
+
+def codes(columns: Iterable[Column]) -> list[str]:
+    """For each family of the catalogue, what a bag is and what the sets' names stand for."""
+    sentences = []
+    for family, found in grouped((column for column in columns if column.listed), lambda column: column.family).items():
+        names = list(dict.fromkeys(column.name for column in found))
+        full = [f"{n} is {catalogue()[n].stands_for}" for n in names if n in catalogue() and catalogue()[n].stands_for]
+        sentences.append(f"{family} ({listed(full or names)}): a bag holds {families()[family].bags}.")
+    return sentences

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mil_bench.listings import DOMAINS, families
 from mil_bench.store.record import ModelInfo, Record
 
 
@@ -34,6 +35,15 @@ class Column:
     domain: str
     own_splits: bool
     family: str = ""
+
+    @property
+    def listed(self) -> bool:
+        return self.domain in DOMAINS and self.family in families()
+
+    @property
+    def group(self) -> str:
+        """Its family's name, under which a report shows it. The user's own datasets go together."""
+        return self.family if self.listed else "Digits" if self.domain == "digits" else "Your data"
 
 
 @dataclass(frozen=True)
@@ -149,10 +159,10 @@ class Comparison:
         """Of each column, by its label."""
         return pd.Series({column.label: column.family for column in self.columns}, dtype=object)
 
-    def domains(self, labels: pd.Index) -> dict[str, list[str]]:
-        """These column labels, by domain."""
+    def domains(self, labels: pd.Index, by: str = "domain") -> dict[str, list[str]]:
+        """These column labels, by domain or by another attribute."""
         found: dict[str, list[str]] = {}
         for column in self.columns:
             if column.label in labels:
-                found.setdefault(column.domain, []).append(column.label)
+                found.setdefault(getattr(column, by), []).append(column.label)
         return found

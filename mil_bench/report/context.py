@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mil_bench.report.cells import Comparison, Row
 from mil_bench.report.collect import collect
-from mil_bench.report.figures.style import Look, looks
+from mil_bench.report.figures.style import STRESSED, Look, looks
 from mil_bench.report.ranking import Ranking
 from mil_bench.report.studies import Studies, divide
 from mil_bench.store.record import Record
@@ -38,7 +38,7 @@ class Context:
         leaders = [studies.main.row(label) for label in rankings[0].standing.index[:1]]
         focused = [row for row in studies.main.rows if row.model.focus and scored[row.label]]
         chosen = max(asked or focused or leaders or studies.main.rows, key=lambda row: scored[row.label])
-        order = sorted(
-            everything.rows, key=lambda row: (row != chosen, row not in studies.main.rows, bool(row.model.options))
-        )
-        return cls(everything, studies, rankings, chosen, looks(order))
+        ranked = [studies.main.row(label) for label in rankings[0].standing.index]
+        own = [row for row in ranked if not row.model.revision.isdecimal()]
+        stressed = [chosen, *ranked[:1], *own, *ranked * (len(ranked) <= STRESSED or len(studies.main.columns) == 1)]
+        return cls(everything, studies, rankings, chosen, looks(everything.rows, list(dict.fromkeys(stressed))))

@@ -1,7 +1,16 @@
 """What a report is made of, before it takes any format. All text here is plain: the renderers escape it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from mil_bench.report import captions
+from mil_bench.report.cells import Column
+from mil_bench.report.collect import grouped
+
+Images = tuple[bytes, bytes]  # PNG and PDF
+FEW_DATASETS = 8  # a table of more is parted by family
 
 
 @dataclass(frozen=True)
@@ -14,15 +23,21 @@ class Entry:
     bold: bool = False
     remark: str = ""
     interval: tuple[float, float] | None = None
+    underlined: bool = False
 
 
 ABSENT = Entry("–")
 
 
+def digits(value: float, style: str = ".3f") -> str:
+    """Never "-0.000"."""
+    return format(value, style.replace(".", "z.", 1) if style.lstrip("+").startswith(".") else style)
+
+
 def number(value: float | None, style: str = ".3f", bold: bool = False) -> Entry:
     if value is None or value != value:
         return ABSENT
-    return Entry(format(value, style), float(value), bold=bold)
+    return Entry(digits(value, style), float(value), bold=bold)
 
 
 def amount(value: float | None) -> Entry:
@@ -31,8 +46,8 @@ def amount(value: float | None) -> Entry:
 
 
 def with_interval(value: float, interval: tuple[float, float] | None, style: str = ".3f") -> Entry:
-    text = format(value, style) + (f" [{interval[0]:{style}}, {interval[1]:{style}}]" if interval else "")
-    return Entry(text, value, interval=interval)
+    ends = f" [{digits(interval[0], style)}, {digits(interval[1], style)}]" if interval else ""
+    return Entry(digits(value, style) + ends, value, interval=interval)
 
 
 @dataclass(frozen=True)
@@ -46,24 +61,65 @@ class Table:
     detail: bool = False  # folded away on the page
     together: int = 1  # a split keeps the columns after the first in runs of this many
     spread: str = "sd"  # what follows ±, as CSV heads it
+    datasets: Sequence[Column] = ()  # those of the last runs of columns
+    families: Sequence[str] = ()  # those of the last columns, where each stands for a whole family
+    metric: str = ""  # if each metric of the report has such a table
+    lowest_first: Collection[str] = ()  # the headings under which less is better
+    rules: Sequence[int] = ()  # the rows that have a line above them. Sorting moves no row across one.
+    upper: Sequence[str] = ()  # a heading over each heading; neighbours that share one are joined
+    cites: Mapping[str, str] = field(default_factory=dict)  # a name in the first column or the header -> its key
+    sources: Mapping[str, str] = field(default_factory=dict)  # for the caption: a family of datasets -> its key
+
+    @property
+    def flat_header(self) -> list[str]:
+        return [f"{over} {name}".strip() for over, name in zip(self.upper, self.header, strict=False)] or self.header
+
+    @property
+    def groups(self) -> list[str]:
+        """Of each column, the family of its dataset, if it has one."""
+        own = [column.group for column in self.datasets for _ in range(self.together)] or list(self.families)
+        return [""] * (len(self.header) - len(own)) + own
+
+    @property
+    def all_notes(self) -> list[str]:
+        return [*self.notes, *captions.codes(self.datasets)]
 
     def widths(self) -> list[int]:
         """Of each column, in characters."""
         return [max([len(name), *(len(row[i].text) for row in self.rows)]) for i, name in enumerate(self.header)]
 
-    def parts(self, widths: list[int], limit: int, height: int | None = None) -> Iterator["Table"]:
+    def with_columns(self, places: list[int]) -> "Table":
+        first = len(self.header) - self.together * len(self.datasets)
+        numbers = dict.fromkeys((place - first) // self.together for place in places if place >= first)
+        return replace(
+            self,
+            header=[self.header[place] for place in places],
+            upper=[self.upper[place] for place in places if self.upper],
+            rows=[[row[place] for place in places] for row in self.rows],
+            datasets=[self.datasets[number] for number in numbers],
+        )
+
+    def by_family(self) -> list["Table"]:
+        """A table of many datasets, as one for each family. Any other columns go with the first."""
+        groups = self.groups
+        found = grouped((place for place, group in enumerate(groups) if group), groups.__getitem__)
+        if len(self.datasets) <= FEW_DATASETS or len(found) < 2:
+            return [self]
+        others = [place for place, group in enumerate(groups) if not group]
+        return [
+            replace(self.with_columns(others[: 1 if index else None] + places), title=f"{self.title}, {group}")
+            for index, (group, places) in enumerate(found.items())
+        ]
+
+    def parts(self, widths: list[int], limit: int) -> Iterator["Table"]:
         """Pieces whose `widths` add up to `limit` or less, where that can be done. Each repeats the first column."""
         pieces = [[0]]
         for start in range(1, len(self.header), self.together):
-            run = list(range(start, start + self.together))
+            run = list(range(start, min(start + self.together, len(self.header))))
             if len(pieces[-1]) > 1 and sum(widths[i] for i in pieces[-1] + run) > limit:
                 pieces.append([0])
             pieces[-1] += run
-        height = height or len(self.rows)
-        for piece in pieces:
-            for top in range(0, len(self.rows), height):
-                rows = [[row[i] for i in piece] for row in self.rows[top : top + height]]
-                yield replace(self, header=[self.header[i] for i in piece], rows=rows)
+        return map(self.with_columns, pieces)
 
 
 @dataclass(frozen=True)
@@ -71,8 +127,8 @@ class Picture:
     name: str
     title: str
     caption: str
-    png: bytes
-    pdf: bytes
+    draw: partial[Images]  # its arguments are plain data, by which a later report can tell that it has not changed
+    metric: str = ""
 
 
 @dataclass
@@ -82,6 +138,18 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     commands: list[tuple[str, str]] = field(default_factory=list)  # what is missing, and the command that supplies it
+    files: dict[str, str] = field(default_factory=dict)  # further files, by name, to which it links
 
     def __bool__(self) -> bool:
         return bool(self.text or self.tables or self.pictures or self.commands)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The top of a report, for one metric."""
+
+    metric: str
+    heading: str
+    sentences: list[str]
+    leaderboard: Table | None
+    scores: dict[str, Any]  # what the page needs to rank a choice of models and families anew

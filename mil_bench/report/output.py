@@ -1,5 +1,6 @@
 """Putting a report in its folder in place of the one before."""
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,13 +23,21 @@ def publish(folder: Path, files: Mapping[str, str | bytes]) -> None:
             for name in stale:
                 (folder / name).unlink(missing_ok=True)
             for name, content in files.items():
-                write_whole(folder / name, content if isinstance(content, bytes) else content.encode(errors="replace"))
+                data = content if isinstance(content, bytes) else content.encode(errors="replace")
+                if not ((folder / name).is_file() and (folder / name).read_bytes() == data):
+                    write_whole(folder / name, data, durable=False)
             _list(folder, files)
             for emptied in {(folder / name).parent for name in stale}:
                 with suppress(OSError):
                     emptied.rmdir()
     except OSError as error:
         raise InputError(f"Cannot write the report to {folder}: {error.strerror}. Try another --reports.") from None
+
+
+def list_pages(folder: Path) -> None:
+    """Tell every protocol's page of the others, which an earlier or a later run may write."""
+    names = sorted(path.parent.name for path in folder.glob(f"*/{MANIFEST}"))
+    write_whole(folder / "pages.js", f"const pages = {json.dumps(names)};\n".encode(), durable=False)
 
 
 def _earlier(folder: Path) -> set[str]:
@@ -39,4 +48,4 @@ def _earlier(folder: Path) -> set[str]:
 
 
 def _list(folder: Path, names: Iterable[str]) -> None:
-    write_whole(folder / MANIFEST, "".join(f"{name}\n" for name in sorted(names)).encode())
+    write_whole(folder / MANIFEST, "".join(f"{name}\n" for name in sorted(names)).encode(), durable=False)

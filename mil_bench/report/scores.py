@@ -10,7 +10,7 @@ from mil_bench.report import captions
 from mil_bench.report.bootstrap import bounds, resampled
 from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
 from mil_bench.report.collect import grouped
-from mil_bench.report.document import ABSENT, Entry, Table, with_interval
+from mil_bench.report.document import ABSENT, Entry, Table, digits, with_interval
 from mil_bench.report.references import marks, meanings, reference_rows
 
 _REFERENCES = {
@@ -35,21 +35,24 @@ def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray], metric: str |
     if metric and cell.has_one_test_set:
         return with_interval(mean(found), bounds(resampled(cell, metric)))
     spread = float(found.std(ddof=1)) if len(found) > 1 else None
-    text = f"{mean(found):.3f}" + ("" if spread is None else f" ± {spread:.3f}")
+    text = digits(mean(found)) + ("" if spread is None else f" ± {spread:.3f}")
     if len(found) < cell.expected:
         remark = f"defined in {len(found)} of {cell.expected} folds"
         return Entry(f"{text} ({len(found)})", mean(found), spread, remark=remark)
     return Entry(text, mean(found), spread)
 
 
-def with_best(entries: list[Entry], lowest: bool = False) -> list[Entry]:
-    """Bold for the best of a column, and for all that show the same three decimals."""
+def with_best(entries: list[Entry], lowest: bool = False, second: bool = False) -> list[Entry]:
+    """Bold for the best of a column and all that show the same three decimals; with `second`, a line under the next."""
     shown = [None if each.value is None else round(each.value, 3) for each in entries]
     defined = [value for value in shown if value is not None]
     if len(defined) < 2:
         return entries
-    best = min(defined) if lowest else max(defined)
-    return [replace(each, bold=value == best) for each, value in zip(entries, shown, strict=True)]
+    best, *others = sorted(set(defined), reverse=not lowest)
+    return [
+        replace(each, bold=value == best, underlined=second and value in others[:1])
+        for each, value in zip(entries, shown, strict=True)
+    ]
 
 
 def by_row(rows: list[Row], columns: list[list[Entry]]) -> list[list[Entry]]:
@@ -79,7 +82,10 @@ def cell_table(
     if any("defined in" in each.remark for each in shown):
         notes.append("Where a score is undefined in some folds, brackets give the number that remain; n/a: none do.")
     header = ["Model", *(column.label for column in comparison.columns)]
-    return Table(name, title, caption + captions.marks(comparison), header, rows, notes)
+    caption += captions.marks(comparison)
+    return Table(
+        name, title, caption, header, rows, notes, datasets=comparison.columns, lowest_first=header * (best < 0)
+    )
 
 
 def score_table(
@@ -95,7 +101,9 @@ def score_table(
     for row, (name_entry, *entries) in zip(comparison.rows, table.rows, strict=True):
         cells = [comparison.cells.get((row, column)) for column in comparison.columns]
         found = [marks(cell, metric) if cell else "" for cell in cells]
-        rows.append([name_entry, *(_marked(*pair, meanings(comparison)) for pair in zip(entries, found, strict=True))])
+        rows.append(
+            [name_entry, *(with_marks(*pair, meanings(comparison)) for pair in zip(entries, found, strict=True))]
+        )
         used += "".join(found)
     references = reference_rows(comparison)
     for label, cells_by_column in references.items():
@@ -103,10 +111,11 @@ def score_table(
         rows.append([Entry(label), *entries])
     notes = [_REFERENCES[label] for label in references]
     notes += [f"A score marked {mark} {meaning}." for mark, meaning in meanings(comparison).items() if mark in used]
-    return replace(table, rows=rows, notes=[*table.notes, *notes, *captions.caveats(comparison)])
+    notes = [*table.notes, *notes, *captions.caveats(comparison)]
+    return replace(table, rows=rows, notes=notes, metric=metric, rules=[len(comparison.rows)])
 
 
-def _marked(found: Entry, given: str, texts: dict[str, str]) -> Entry:
+def with_marks(found: Entry, given: str, texts: dict[str, str]) -> Entry:
     remark = "; ".join(filter(None, [found.remark, *(texts[mark] for mark in given)]))
     return replace(found, text=f"{found.text} {given}".rstrip(), remark=remark)
 

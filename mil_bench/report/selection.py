@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 
 from mil_bench import listings
 from mil_bench.errors import InputError, unknown
 from mil_bench.listings import DOMAINS
 from mil_bench.metrics import METRICS, metric_names, usual_metrics
+from mil_bench.report.cells import Comparison
 from mil_bench.store.record import ModelInfo, Record
 from mil_bench.text import plain_name, split_outside_brackets
 
@@ -27,6 +29,20 @@ def select(
         specs = {model.spec for asked in models for model in _models(asked, stored)}
         chosen = [record for record in chosen if record.model.spec in specs]
     return chosen
+
+
+def in_order(comparison: Comparison, datasets: Sequence[str], models: Sequence[str]) -> Comparison:
+    """With the rows and columns in the order of these names. A group keeps the usual order within it."""
+    records = [cell.records[0] for cell in comparison.cells.values()]
+    names = [_datasets(asked, records) for asked in datasets]
+    specs = [{model.spec for model in _models(asked, stored_models(records))} for asked in models]
+
+    def place(name: str, asked: list[set[str]]) -> int:
+        """Where it is named alone, or else in the first group that has it."""
+        return min(((len(each) > 1, index) for index, each in enumerate(asked) if name in each), default=(0, 0))[1]
+
+    rows = sorted(comparison.rows, key=lambda row: place(row.model.spec, specs))
+    return replace(comparison, rows=rows, columns=sorted(comparison.columns, key=lambda c: place(c.name, names)))
 
 
 def stored_models(records: Sequence[Record]) -> list[ModelInfo]:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from mil_bench.report.captions import count
 from mil_bench.report.cells import Cell, Column, Comparison, Row
-from mil_bench.report.collect import collect, grouped
+from mil_bench.report.collect import by_protocol, collect, grouped
 from mil_bench.report.exports import epoch_ms
-from mil_bench.store.record import Record
+from mil_bench.store.record import TIMING, Record
 
 PEAK = "Peak MB is the most memory that a fold added, to the GPU's tensors or else to its worker."
-_OF_A_TIMING_RUN = {"epochs", "folds", "seed", "lr", "patience"}  # overrides in which it may differ from the scored run
+# The overrides in which a timing may differ from the scored run.
+_OF_A_TIMING_RUN = {"epochs", "folds", "seed", "lr", "patience", "trials", "splits", "select"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Cost:
     setup: float  # seconds a fold outside epochs
     fit: float  # seconds to train one fold of the scored run
     parameters: int
+    peak_mb: float | None
     mixed: bool  # some folds ran on another machine, and were not counted
     cut_short: bool  # the timing run's fewer epochs also shortened its work outside epochs
 
@@ -28,22 +30,22 @@ class Cost:
 def machine(record: Record) -> str:
     about = record.environment
     device = str(about.get("device", "unknown device")).partition(":")[0]
-    return f"{about.get('hardware', 'unknown hardware')} ({device}, {count(about.get('workers', 1), 'worker')})"
+    workers = count(about.get("workers", 1), "worker") + ", warmed up" * (record.protocol == TIMING)
+    return f"{about.get('hardware', 'unknown hardware')} ({device}, {workers})"
 
 
-def timed_cells(main: Comparison, timings: Sequence[Record]) -> Comparison:
-    """The rows and columns of `main`, holding the cells of another run of the same models on the same data."""
+def timed_cells(main: Comparison, timings: Sequence[Record]) -> dict[tuple[Row, Column], Cell]:
+    """For the places of `main`, the latest whole cells of other runs of the same models on the same data."""
 
-    def identity(row: Row, column: Column) -> tuple[str, ...]:
-        overrides = sorted(item for item in row.overrides.items() if item[0] not in _OF_A_TIMING_RUN)
-        return row.model.spec, str(overrides), column.name, column.fingerprint
+    def identity(record: Record) -> tuple[str, ...]:
+        overrides = sorted(item for item in record.overrides.items() if item[0] not in _OF_A_TIMING_RUN)
+        return record.model.spec, record.model.revision, str(overrides), record.dataset.name, record.dataset.fingerprint
 
-    usable = [record for record in timings if record.protocol == main.protocol]
-    cells = collect(usable).cells if usable else {}
-    by_age = sorted(cells.items(), key=lambda item: (item[1].whole, max(r.finished for r in item[1].records)))
-    newest = {identity(*place): cell for place, cell in by_age}
-    found = {place: newest[identity(*place)] for place in main.cells if identity(*place) in newest}
-    return Comparison(main.protocol, main.rows, main.columns, found)
+    steps = {main.protocol, "fair" if main.protocol == "tuned" else main.protocol}
+    usable = [record for record in timings if record.settings.get("timed", record.protocol) in steps]
+    cells = [cell for found in by_protocol(usable).values() for cell in collect(found).cells.values() if cell.whole]
+    newest = {identity(c.records[0]): c for c in sorted(cells, key=lambda c: max(r.finished for r in c.records))}
+    return {place: newest[own] for place, cell in main.cells.items() if (own := identity(cell.records[0])) in newest}
 
 
 def cost(timed: Cell, scored: Cell) -> Cost:
@@ -54,6 +56,7 @@ def cost(timed: Cell, scored: Cell) -> Cost:
     ms, setup = epoch_ms(records), statistics.median(record.seconds.get("setup", 0.0) for record in records)
     epochs = statistics.mean(len(record.history.get("ms", [])) for record in scored.finished or records)
     parameters = statistics.median_low(record.parameters for record in records)
-    fewer_epochs = len(records[0].history.get("ms", [])) < epochs
+    fewer_epochs = records[0].settings["epochs"] < epochs
     cut_short = timed is not scored and fewer_epochs and records[0].model.setup_follows_epochs
-    return Cost(name, ms, setup, setup + epochs * (ms or 0) / 1000, parameters, len(machines) > 1, cut_short)
+    fit, peak = setup + epochs * (ms or 0) / 1000, records[0].environment.get("peak_mb")
+    return Cost(name, ms, setup, fit, parameters, peak, len(machines) > 1, cut_short)

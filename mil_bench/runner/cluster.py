@@ -83,6 +83,7 @@ def _execute(job: _Sealed, dataset: Dataset, device: str) -> tuple[Outcome, str]
     from distributed import get_worker
 
     if _broken:
+        time.sleep(3 * POLL_SECONDS)  # for the run to fetch the failure, which would else be met again elsewhere
         os._exit(1)  # its nanny starts a new worker, and the scheduler hands this fold on
     try:
         outcome = execute(replace(job.value, dataset=dataset), worker_device(device), 1)

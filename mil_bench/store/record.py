@@ -51,6 +51,7 @@ class ModelInfo:
     training: dict[str, Any] = field(default_factory=dict)  # the training settings that `options` could have set
     reduced: bool = False  # it ran without its parts that need classes
     citation: str = ""
+    meaning: str = ""
 
     @property
     def all_options(self) -> dict[str, Any]:

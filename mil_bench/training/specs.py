@@ -143,6 +143,7 @@ def _info(entry: registry.Entry, given: dict[str, Any], defaults: Mapping[str, A
         setup_follows_epochs=declared.setup_follows_epochs,
         training={key: defaults[key] for key in RECIPE_OPTIONS if key not in given and key not in entry.defaults},
         citation=model.citation,
+        meaning=declared.meaning,
     )
 
 

@@ -13,9 +13,10 @@ from mil_bench import BagSet, registry
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import load_model, save_model
 from mil_bench.training.fold import FoldSettings, run_fold
+from mil_bench.training.precision import in_precision
 from mil_bench.training.protocols import FAIR, PAPER
 from mil_bench.training.specs import parse_spec
-from mil_bench.training.trainer import Stepper, evaluate, prepare
+from mil_bench.training.trainer import Stepper, evaluate
 
 
 @pytest.fixture(autouse=True)
@@ -158,29 +159,16 @@ def test_a_reloaded_model_predicts_the_same(name, tmp_path):
     assert [len(bag) for bag in scores] == new.bags.sizes.tolist()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("name", NEURAL)
-def test_cpu_and_gpu_agree(name, sparse):
-    bags = random_bags([1, 5, 40, 300])
-    model, _ = fitted(name, bags)
-    results = []
-    for device in ("cpu", "cuda"):
-        batch = mil_bench.Batch.of([bag.to(device) for bag in bags], [0, 1, 0, 1], sparse=sparse, epoch=20)
-        model.to(device).eval().zero_grad()
-        output = model(batch)
-        output.loss(batch.labels).backward()
-        gradients = [weight.grad.cpu().clone() for weight in model.parameters() if weight.grad is not None]
-        results.append([output.logits.detach().cpu(), *gradients])
-    torch.testing.assert_close(results[0], results[1], rtol=1e-6, atol=1e-8)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", MODELS)
-def test_fits_and_trains_on_a_gpu(name):
-    bags = [bag.float().cuda() for bag in random_bags([4, 9, 2, 7, 5] * 4)]
-    model, train = mil_bench.create_model(name, in_dim=12, num_classes=2), BagSet.of(bags, [0, 1] * 10)
-    prepare(model, train, recipe_of(model), np.random.default_rng(0))
-    if model.gradient_steps:
-        assert np.isfinite(Stepper(model, train, recipe_of(model), np.random.default_rng(0))())
-    assert evaluate(model, BagSet.of(bags)).logits.is_cuda
+def test_bf16_gives_gradients_near_those_of_float32(name):
+    model, train = fitted(name, [bag.float() for bag in random_bags([40, 90, 70, 60] * 2, width=200)])
+    step, found = model.plan_epoch(train, np.arange(8), 8, np.random.default_rng(0))[0], []
+    for precision in ("float32", "bf16"):
+        model.eval().zero_grad()
+        torch.manual_seed(0)
+        with in_precision(model, precision):
+            model.accumulate(train, step, 0)
+        found.append(torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.grad is not None]))
+    assert found[1].dtype == torch.float32 and torch.cosine_similarity(*found, dim=0) > 0.9
+    assert name == "linear" or not torch.equal(*found)
+    assert not any("forward" in vars(layer) for layer in model.modules())

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
@@ -119,6 +120,24 @@ def test_a_fold_that_always_kills_its_worker_fails_alone(run):
     assert errors == [("faulty", "its worker died twice")] * 2 + [("toy", "")] * 2
 
 
+def test_a_worker_whose_device_broke_is_replaced(run, undisturbed):
+    (run.folder / "poison").touch()
+    status, output = finish(run.start())
+    assert status == 1 and "failed in 1 of its folds" in output and "illegal memory access" in output, output
+    assert len(set(run.started())) == 2
+    assert sum(own == undisturbed[fold] for fold, own in outcomes(load_results(run.results)).items()) == 7
+
+
+def test_a_fold_that_runs_out_of_device_memory_is_tried_alone_and_once(run, undisturbed):
+    (run.folder / "crowded").touch()
+    status, output = finish(run.start())
+    assert status == 0 and "2 of the folds ran out" in output, output
+    assert len(set(run.started()[:8])) == 1 and len(set(run.started())) == 3  # the others' worker has ended by then
+    assert outcomes(load_results(run.results)) == undisturbed
+    status, output = finish(run.start("--models", "faulty:fault=gpu-memory", "--folds", 2, "--results", "other"))
+    assert status == 1 and output.count("Trying each alone") == 1 and "failed in 2 of its folds" in output, output
+
+
 def test_a_full_disk_stops_the_run_and_damages_nothing(run, undisturbed):
     process = run.start_and_hold(jobs=1)
     wait_until(lambda: len(run.files()) == 3)
@@ -193,6 +212,26 @@ def test_a_tuned_run_on_a_cluster_resumes_and_gives_local_scores(run, cluster):
     assert finish(run.start(*flags, "--results", "local"))[0] == 0
     tuned = [[r for r in load_results(folder) if r.tuning] for folder in (run.results, run.folder / "local")]
     assert len(tuned[0]) == 3 and outcomes(tuned[0]) == outcomes(tuned[1])
+
+
+def test_a_cluster_drops_a_worker_whose_device_broke_and_says_when_none_is_left(
+    run, cluster, monkeypatch, capfd, caplog, own_registry
+):
+    address, workers = cluster
+    (run.folder / "poison").touch()
+    status, output = finish(run.start("--scheduler", address))
+    assert status == 1 and "failed in 1 of its folds" in output, output
+    (survivor,) = [process for process in workers.values() if process.poll() is None]
+
+    monkeypatch.chdir(run.folder)
+    monkeypatch.setattr("mil_bench.runner.cluster.PATIENCE_SECONDS", 3)
+    (run.folder / "hold").touch()
+    before = len(run.started())
+    killer = threading.Thread(target=lambda: (wait_until(lambda: len(run.started()) > before), survivor.kill()))
+    killer.start()
+    assert main([*map(str, run.arguments), "--scheduler", address, "--seed", "1"]) == 1
+    killer.join()
+    assert "has lost its last worker" in caplog.text and "has had no worker" in capfd.readouterr().err
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(capsys, monkeypatch):

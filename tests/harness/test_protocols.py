@@ -19,6 +19,7 @@ from mil_bench.data.splits import inner_folds, with_validation
 from mil_bench.data.subsampling import subsample
 from mil_bench.metrics import instance_auc
 from mil_bench.runner.plan import make_splits
+from mil_bench.training.adam import Adam
 from mil_bench.training.fold import FoldSettings, run_fold
 from mil_bench.training.protocols import FAIR, PAPER
 from mil_bench.training.settings import RunSettings
@@ -100,16 +101,35 @@ def steps_taken(protocol, epochs):
 
 def test_the_paper_recipe():
     optimizer, bags, rates = steps_taken(PAPER, 100)
-    assert type(optimizer) is torch.optim.Adam and optimizer.defaults["weight_decay"] == 1e-5
+    assert [(group["decoupled_weight_decay"], group["weight_decay"]) for group in optimizer.param_groups] == [
+        (False, 1e-5)
+    ]
     assert bags == [[index] for index in range(16)] * 100
     assert rates[::16] == pytest.approx([1e-4 * 0.9 ** (max(epoch - 3, 0) // 3) for epoch in range(1, 101)])
 
 
 def test_the_fair_recipe():
     optimizer, bags, rates = steps_taken(FAIR, 30)
-    assert type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]
+    assert optimizer.param_groups[0]["decoupled_weight_decay"]
     assert sorted(bags[0] + bags[1]) == list(range(16)) and bags[0] != bags[2]
     assert rates == pytest.approx(5e-4 * (1 + np.cos(np.pi * np.arange(60) / 60)))
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_the_optimiser_is_torchs(kind):
+    def after_steps(make):
+        torch.manual_seed(0)
+        first, second, sometimes = weights = [torch.randn(5, requires_grad=True) for _ in range(3)]
+        own = {"params": iter([second, sometimes]), "weight_decay": 0.0, "betas": (0.5, 0.9), "amsgrad": True}
+        optimizer = make([{"params": first}, own])
+        for step in range(6):
+            (first * second + (sometimes**3 if step % 2 else 0)).square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return torch.stack(weights)
+
+    ours = after_steps(lambda groups: Adam(groups, 0.1, 0.3, decoupled=kind is torch.optim.AdamW))
+    assert torch.equal(ours, after_steps(lambda groups: kind(groups, 0.1, weight_decay=0.3, fused=True)))
 
 
 @pytest.mark.parametrize("name", ["abmil", "dsmil"])

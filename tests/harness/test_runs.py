@@ -19,8 +19,7 @@ from mil_bench.cli import main
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.splits import Split
 from mil_bench.report.collect import collect
-from mil_bench.runner.plan import hash_splits, in_order, plan
-from mil_bench.runner.progress import Forecast
+from mil_bench.runner.plan import hash_splits, plan
 from mil_bench.store import folder as store
 from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.settings import RunSettings
@@ -283,15 +282,6 @@ def test_import_and_help_load_nothing_heavy():
     )
     result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert "--datasets" in result.stdout and result.stderr.strip() == "set()"
-
-
-def test_the_time_left_follows_each_models_own_pace():
-    specs = parse_specs(["meanmil", "wikg"], PROTOCOLS["fair"], {})
-    jobs = in_order(list(plan([toy_dataset()], specs, RunSettings(folds=3), ReadOptions())))
-    assert [job.record.model.name for job in jobs] == ["wikg", "meanmil", "wikg", "wikg", "meanmil", "meanmil"]
-    forecast, seconds = Forecast(jobs), {"wikg": 100, "meanmil": 300}
-    shares = [forecast.share_after(job.completed(seconds={"total": seconds[job.record.model.name]})) for job in jobs]
-    assert shares[1:] == pytest.approx([4 / 12, 5 / 12, 6 / 12, 9 / 12, 1], abs=1e-3)
 
 
 def test_a_bare_runs_folds_label_its_column_and_not_every_row(first):

@@ -19,7 +19,7 @@ from mil_bench.cli import main
 from mil_bench.data.splits import Split
 from mil_bench.metrics import METRICS, concordance
 from mil_bench.report.collect import collect
-from mil_bench.report.figures.outcomes import risk_groups
+from mil_bench.report.figures.outcomes import out_of_fold, risk_groups
 from mil_bench.tasks import Survival
 from mil_bench.tasks.survival import cox_losses, hazard_losses
 from mil_bench.training.fold import FoldSettings, run_fold
@@ -120,7 +120,7 @@ def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
     assert (reports / "tuned-regression/figures/predicted.png").exists()
     assert (reports / "tuned-survival/figures/kaplan-meier.png").exists()
     (cell,) = collect([r for r in records if (r.dataset.task, r.model.name) == ("survival", "abmil")]).cells.values()
-    groups, p = risk_groups(cell)
+    groups, p = risk_groups(out_of_fold(cell))
     assert cell.scores("cindex").mean() > 0.65 and p < 0.01 and sum(map(len, groups.values())) == 120
 
 

@@ -180,7 +180,7 @@ def test_the_warm_up_takes_its_share_of_the_run(epochs):
     recipe = replace(FAIR.recipe, epochs=epochs, lr=1.0, schedule="constant", warmup=0.5)
     bags = mil_bench.BagSet.of([torch.tensor(bag) for bag in data.bags], data.labels)
     stepper = Stepper(model, bags, recipe, np.random.default_rng(0))
-    stepper.optimizer.register_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"]))
+    stepper.optimizer.step = lambda: rates.append(stepper.optimizer.param_groups[0]["lr"])
     for _ in range(epochs):
         stepper()
     assert rates == pytest.approx([min(1, step / epochs) for step in range(1, 2 * epochs + 1)])

@@ -11,6 +11,15 @@ from torch import nn
 import mil_bench
 
 
+class BrokenDevice(torch.overrides.TorchFunctionMode):
+    """As CUDA is after an illegal access: for the rest of the process, nothing can be computed."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function in (torch.Tensor.matmul, torch.Tensor.__matmul__, nn.functional.linear):
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return function(*args, **(kwargs or {}))
+
+
 @mil_bench.register("toy")
 class Toy(nn.Module):
     def __init__(self, in_dim, num_classes):
@@ -22,7 +31,8 @@ class Toy(nn.Module):
     def misbehave(self, folder):
         """Note each fold that starts. From the fourth on, wait while `hold` exists. Die once if `die` exists.
 
-        If `leak` exists, the second fold takes a while and keeps 400 MB.
+        If `leak` exists, the second fold takes a while and keeps 400 MB. If `poison` exists, break the device once.
+        If `crowded` exists, the first and third folds run out of its memory.
         """
         with (folder / "started").open("a") as file:
             file.write(f"{os.getpid()}\n")
@@ -31,6 +41,11 @@ class Toy(nn.Module):
         if (folder / "leak").exists() and len((folder / "started").read_text().split()) == 2:
             Toy.leaked = b"x" * 400_000_000
             time.sleep(1.1)
+        if (folder / "poison").exists():
+            (folder / "poison").unlink()
+            BrokenDevice().__enter__()
+        if (folder / "crowded").exists() and len(starts := (folder / "started").read_text().split()) in (1, 3):
+            raise torch.OutOfMemoryError(f"CUDA out of memory at start {len(starts)}")
         if (folder / "die").exists():
             (folder / "die").unlink()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -50,6 +65,8 @@ class Faulty(nn.Module):
             raise ZeroDivisionError("on purpose")
         if self.fault == "memory":
             torch.empty(2**60, dtype=torch.uint8)
+        if self.fault == "gpu-memory":
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
         if self.fault == "killed":  # as the kernel ends a process when memory runs out
             os.kill(os.getpid(), signal.SIGKILL)
         return self.linear(bag).mean(0) * float("nan")

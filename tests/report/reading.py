@@ -2,7 +2,9 @@
 
 import csv
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -33,3 +35,19 @@ def program(name: str) -> str:
         pytest.skip(f"{name} is not installed")
     assert found, f"{name} is not installed"
     return found
+
+
+def compile_latex(body: str, folder: Path, bib: str = "") -> str:
+    """The text of a two-column article. Nothing may stick out, and every citation must be found."""
+    ending = rf"\bibliographystyle{{plain}}\bibliography{{{bib}}}" * bool(bib)
+    (folder / "paper.tex").write_text(
+        rf"\documentclass[twocolumn]{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}Text.{chr(10)}{body}"
+        rf"\clearpage\raggedright{ending}\end{{document}}"
+    )
+    latex = [program("pdflatex"), "-interaction=nonstopmode", "-halt-on-error", "paper"]
+    for command in [latex, [program("bibtex"), "paper"], latex, latex] if bib else [latex]:
+        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        assert run.returncode == 0, run.stdout[-2000:]
+    assert not re.findall(r"Overfull.*|Float too large.*|.*undefined.*", run.stdout)
+    text = subprocess.check_output([program("pdftotext"), "-layout", "paper.pdf", "-"], cwd=folder, text=True)
+    return " ".join(text.split())

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mil_bench.report import published
+from mil_bench.report.context import Context
 from mil_bench.report.sections import cost, missing, training, variants, versus_paper
 from mil_bench.report.selection import select
 from report.reading import context, texts
@@ -23,13 +24,13 @@ def test_epoch_time_is_the_median_and_a_classical_model_has_only_set_up():
 
 
 @pytest.mark.parametrize("change", [{"hardware": "Other GPU"}, {"workers": 8}])
-def test_times_from_different_machines_are_marked_and_not_drawn_together(change):
+def test_times_from_different_machines_are_marked(change):
     other = [replace(record, environment=record.environment | change) for record in cell("dsmil")]
     found = cost.section(context(cell() + other), None)
     assert [line["Machine"] for line in texts(found.tables[0]).values()] == ["M1", "M2"]
     assert [line["news.aa"][-2:] for line in texts(found.tables[1]).values()] == ["M1", "M2"]
     assert "do not compare" in found.tables[0].caption
-    assert not found.pictures
+    assert [look.text for look in found.pictures[0].draw.args[1].values()] == ["ABMIL (M1)", "DSMIL (M2)"]
 
 
 def test_separate_timings_replace_the_times_but_not_the_number_of_epochs():
@@ -37,7 +38,7 @@ def test_separate_timings_replace_the_times_but_not_the_number_of_epochs():
     table = cost.section(context(cell()), idle).tables[0]
     assert (texts(table)["ABMIL"]["Epoch (ms)"], texts(table)["ABMIL"]["Training a fold (s)"]) == ("200", "6.02")
     assert "Idle CPU" in table.caption and "separate run (epochs=2)" in table.caption
-    assert "hold none of these cells" in cost.section(context(cell("dsmil")), idle).text[0]
+    assert "hold none of these cells" in cost.section(context(cell("dsmil")), idle).tables[0].caption
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,28 @@ def test_published_cells_stand_beside_ours_and_suspect_ones_are_marked():
     assert [list(line.values()) for line in texts(found.tables[0]).values()] == [
         ["ABMIL", "1", "1.000", "0.870", "+0.130"]
     ]
+
+
+def test_auc_is_compared_as_the_paper_computes_it():
+    records = [replace(r, probabilities=[[0.9 - 0.2 * label, 0.1 + 0.2 * label] for label in r.labels]) for r in cell()]
+    found = versus_paper.section(Context.of(records, ["auc"], None))
+    assert records[0].score("auc") == 1 and texts(found.tables[0])["ABMIL"]["AUC from labels, ours"] == "0.500"
+    assert texts(found.tables[1])["ABMIL"]["news.aa ours"] == "0.500 ± 0.000"
+
+
+def test_times_are_means_over_the_same_named_datasets_and_no_column_is_empty():
+    speeds = {"abmil": (10, 20, 90), "dsmil": (30, 10, 20)}
+    names = ["fox", "musk1", "news.aa"]
+    idle = [
+        r
+        for m, own in speeds.items()
+        for d, ms in zip(names, own, strict=True)
+        for r in with_history(cell(m, d), ms=[ms])
+    ]
+    overview, by_dataset = cost.section(context(cells([*speeds, "wikg"], [*names, "tiger"])), idle).tables
+    assert [line["Epoch (ms)"] for line in texts(overview).values()][:2] == ["40", "20"]
+    assert "Means over news.aa, fox, musk1." in overview.caption and "but for WiKG from the scored" in overview.caption
+    assert by_dataset.header == ["Model", "news.aa", "fox", "musk1"]
 
 
 def test_only_an_unchanged_paper_run_is_called_a_reproduction():

@@ -8,7 +8,6 @@ import pytest
 import scipy.stats
 
 from mil_bench.report import stats
-from mil_bench.report.figures.scores import cliques
 from mil_bench.report.ranking import complete_block
 from mil_bench.report.sections import significance, summary
 from mil_bench.report.sections.intervals import interval_table
@@ -94,5 +93,8 @@ def test_the_complete_block_drops_as_little_as_it_can():
     assert complete_block(table * np.nan).empty
 
 
-def test_bars_join_only_models_within_the_critical_difference():
-    assert cliques([1, 1.5, 2.4, 2.6, 5], 1.5) == [(1, 2.4), (1.5, 2.6)]
+def test_nemenyis_p_values_part_the_models_at_the_critical_difference():
+    block = pd.DataFrame(np.random.default_rng(0).normal(np.arange(6)[:, None] / 2, size=(6, 12)))
+    test, ranks = stats.friedman(block), block.rank().mean(axis=1).to_numpy()
+    apart = np.abs(ranks[:, None] - ranks) > test.critical_difference
+    assert apart.any() and np.array_equal(test.nemenyi < stats.ALPHA, apart)

@@ -4,13 +4,14 @@ import numpy as np
 from scipy import stats
 
 from mil_bench.report.cells import Cell
-from mil_bench.report.document import Picture
-from mil_bench.report.figures.style import canvas, drawable, panels, picture
+from mil_bench.report.document import Images
+from mil_bench.report.figures.style import canvas, drawable, images, panels
 
 ACROSS = 4
+Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def out_of_fold(cell: Cell) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def out_of_fold(cell: Cell) -> Outcomes:
     """Labels, predictions, and whether each is above its fold's median. A bag counts the first time it is tested."""
     parts = [
         (labels, values[:, 0], values[:, 0] > np.median(values)) for labels, values in (r.arrays for r in cell.records)
@@ -20,9 +21,9 @@ def out_of_fold(cell: Cell) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return labels, values, high
 
 
-def risk_groups(cell: Cell) -> tuple[dict[str, stats.CensoredData], float]:
+def risk_groups(outcomes: Outcomes) -> tuple[dict[str, stats.CensoredData], float]:
     """The times of each group that has a bag, and the log-rank test's p-value."""
-    labels, _, high = out_of_fold(cell)
+    labels, _, high = outcomes
     sides = {"low risk": labels[~high], "high risk": labels[high]}
     groups = {
         name: stats.CensoredData.right_censored(own[:, 0], own[:, 1] == 0) for name, own in sides.items() if len(own)
@@ -30,7 +31,7 @@ def risk_groups(cell: Cell) -> tuple[dict[str, stats.CensoredData], float]:
     return groups, float(stats.logrank(*groups.values()).pvalue) if len(groups) == 2 else np.nan
 
 
-def kaplan_meier(cells: dict[str, Cell], name: str, title: str, caption: str) -> Picture:
+def kaplan_meier(cells: dict[str, Outcomes]) -> Images:
     across = min(ACROSS, len(cells))
     with canvas(0.6 + 2.7 * across, 0.5 + 2.2 * -(-len(cells) // across)) as figure:
         for axes, (label, cell) in zip(panels(figure, len(cells), across, sharey=True), cells.items(), strict=True):
@@ -46,18 +47,18 @@ def kaplan_meier(cells: dict[str, Cell], name: str, title: str, caption: str) ->
             axes.legend(loc="lower left", fontsize=7)
         figure.supxlabel("Time", fontsize=9)
         figure.supylabel("Share without the event", fontsize=9)
-        return picture(figure, f"kaplan-meier{name}", f"Kaplan–Meier curves: {title}", caption)
+        return images(figure)
 
 
-def predicted_against_true(cells: dict[str, Cell], name: str, title: str, caption: str) -> Picture:
+def predicted_against_true(cells: dict[str, Outcomes]) -> Images:
     across = min(ACROSS, len(cells))
     with canvas(0.6 + 2.5 * across, 0.5 + 2.4 * -(-len(cells) // across)) as figure:
         grid = panels(figure, len(cells), across, sharex=True, sharey=True)
         for axes, (label, cell) in zip(grid, cells.items(), strict=True):
-            targets, predictions, _ = out_of_fold(cell)
+            targets, predictions, _ = cell
             axes.plot(*[[targets.min(), targets.max()]] * 2, color="#999999", linewidth=1)
             axes.plot(targets, predictions, ".", color="#0072B2", markersize=4, alpha=0.6)
             axes.set_title(drawable(label, 30))
         figure.supxlabel("True", fontsize=9)
         figure.supylabel("Predicted", fontsize=9)
-        return picture(figure, f"predicted{name}", f"Predicted against true: {title}", caption)
+        return images(figure)

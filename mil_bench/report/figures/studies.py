@@ -1,40 +1,43 @@
 """The ablation and the parameter grid."""
 
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
-from mil_bench.metrics import METRICS, Metric
-from mil_bench.report.document import Picture
-from mil_bench.report.figures.style import Look, canvas, drawable, name_rows, panels, picture, room
-from mil_bench.report.scores import entry
-from mil_bench.report.studies import Study
+from mil_bench.report.document import Entry, Images
+from mil_bench.report.figures.style import Look, canvas, drawable, images, name_rows, panels, room
 
 _ACROSS = 4
 
 
-def ablation_bars(study: Study, metric: str, looks: dict[str, Look], caption: str) -> Picture:
-    ablation = study.table
-    shown, count = [looks[row.label] for row in ablation.rows], len(ablation.columns)
-    width, down = room(shown, 0.3)
-    across = min(count, _ACROSS)
-    with canvas(width + max(4, 2.3 * across), 0.3 + (0.7 + down) * -(-count // across)) as figure:
-        for axes, column in zip(panels(figure, count, across, sharey=True), ablation.columns, strict=True):
-            for place, (row, look) in enumerate(zip(ablation.rows, shown, strict=True)):
-                found = entry(ablation.cells.get((row, column)), lambda cell: cell.scores(metric))
-                if found.value is not None:
-                    axes.barh(place, found.value, xerr=found.spread, color=look.color, capsize=2.5)
-                text = found.text if found.value is None else f"{found.value:.3f}"
-                box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-                axes.text(0.03, place, text, va="center", fontsize=7.5, bbox=box)
-            axes.set(
-                title=drawable(column.label, 28),
-                xlabel=METRICS[metric].heading,
-                xlim=(min(0, axes.get_xlim()[0]), max(1, axes.get_xlim()[1])),
-            )
+def ablation_dots(scores: dict[str, list[Entry]], heading: str, shown: list[Look]) -> Images:
+    """`scores` holds each dataset's entries, in the order of `shown`."""
+    width, down = room(shown, 0.34)
+    across = min(len(scores), _ACROSS)
+    with canvas(width + max(4, 2.1 * across), 0.3 + (0.7 + down) * -(-len(scores) // across)) as figure:
+        grid = panels(figure, len(scores), across, sharex=True, sharey=True)
+        for axes, (dataset, entries) in zip(grid, scores.items(), strict=True):
+            for place, (found, look) in enumerate(zip(entries, shown, strict=True)):
+                if found.value is None:
+                    axes.text(0.5, place, found.text, ha="center", va="center", transform=axes.get_yaxis_transform())
+                    continue
+                color = "#333333" if look.rank is None else look.color
+                axes.errorbar(
+                    found.value, place, xerr=found.spread, marker=look.marker, markersize=5, color=color, linewidth=1
+                )
+                box = {"facecolor": "white", "edgecolor": "none", "pad": 0}
+                axes.text(
+                    found.value, place - 0.2, f"{found.value:z.3f}", ha="center", va="bottom", fontsize=7.5, bbox=box
+                )
+                if look.rank is not None:
+                    axes.axvline(found.value, color=color, linestyle="--", linewidth=0.8, zorder=1)
+            axes.set(title=drawable(dataset, 28), xlabel=drawable(heading))
+            axes.xaxis.set_major_locator(MaxNLocator(4))
             name_rows(axes, shown)
-        return picture(figure, study.name, study.title, caption)
+            axes.set_ylim(top=-0.8)
+        return images(figure)
 
 
-def heat_maps(study: Study, paths: list[dict[str, pd.DataFrame]], metric: Metric, caption: str) -> Picture:
+def heat_maps(paths: list[dict[str, pd.DataFrame]], heading: str, lower_is_better: bool) -> Images:
     """Each of `paths` holds tables of one option by another under their titles, and starts a new row of maps."""
     import seaborn  # takes seconds, which a report without a grid is spared
 
@@ -50,8 +53,8 @@ def heat_maps(study: Study, paths: list[dict[str, pd.DataFrame]], metric: Metric
                 axes.remove()
                 continue
             title, table = slot
-            colors = {"vmin": low, "vmax": high, "cmap": "cividis" + "_r" * metric.lower_is_better, "cbar": False}
-            text = {"annot": True, "fmt": ".2f", "annot_kws": {"size": 8}, "xticklabels": True, "yticklabels": True}
+            colors = {"vmin": low, "vmax": high, "cmap": "cividis" + "_r" * lower_is_better, "cbar": False}
+            text = {"annot": True, "fmt": "z.2f", "annot_kws": {"size": 8}, "xticklabels": True, "yticklabels": True}
             figure.set_layout_engine(None)  # seaborn draws the whole figure for every map
             shown = table.rename(index=lambda v: drawable(str(v), 14), columns=lambda v: drawable(str(v), 8))
             seaborn.heatmap(shown, ax=axes, linewidths=0.5, **colors, **text)
@@ -63,7 +66,5 @@ def heat_maps(study: Study, paths: list[dict[str, pd.DataFrame]], metric: Metric
         for axes in drawn:
             axes.set_visible(True)
         figure.set_layout_engine("constrained")
-        figure.colorbar(
-            drawn[0].collections[0], ax=drawn, label=drawable(metric.heading), shrink=0.7, aspect=30, pad=0.02
-        )
-        return picture(figure, study.name, study.title, caption)
+        figure.colorbar(drawn[0].collections[0], ax=drawn, label=drawable(heading), shrink=0.7, aspect=30, pad=0.02)
+        return images(figure)

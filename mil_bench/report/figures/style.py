@@ -9,26 +9,21 @@ from functools import cache
 from typing import Any
 
 import matplotlib.style
-import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mil_bench.report.cells import Row
-from mil_bench.report.document import Picture
+from mil_bench.report.document import Images
 from mil_bench.report.render.escape import one_line
 
-# Okabe and Ito's colour-blind safe hues, with grey for black and without the yellow, which is faint on white.
-# No palette keeps twenty colours apart, so each further round of hues has its own shade, and markers and dashes
-# cycle at other lengths.
-_HUES = ("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#666666")
-_SHADES = (0.0, -0.35, 0.35, -0.6, 0.55, -0.2)  # towards white, or below zero towards black
-_MARKERS = "*os^DvPX<p>"
-_DASHES = ("-", "--", "-.", ":")
+# No palette keeps forty models apart, so a few are stressed and the rest are light grey. The hues are Okabe and Ito's,
+# which survive colour blindness. For greyscale, a stressed model also has its own marker and dash, and a bold name.
+_STRESSES = (("#D55E00", "D", "-"), ("#0072B2", "s", "--"), ("#007356", "^", "-."), ("#000000", "v", ":"))
+STRESSED, GREY = len(_STRESSES), "#c2c2c2"
 _SETTINGS: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -45,19 +40,28 @@ _SETTINGS: Any = {
 @dataclass(frozen=True)
 class Look:
     text: str
-    color: str
-    marker: str
-    dash: str
+    rank: int | None = None  # among the stressed models
+
+    @property
+    def color(self) -> str:
+        return GREY if self.rank is None else _STRESSES[self.rank][0]
+
+    @property
+    def marker(self) -> str:
+        return "o" if self.rank is None else _STRESSES[self.rank][1]
+
+    @property
+    def dash(self) -> str:
+        return "-" if self.rank is None else _STRESSES[self.rank][2]
+
+    @property
+    def weight(self) -> str:
+        return "normal" if self.rank is None else "bold"
 
 
-def looks(rows: Sequence[Row]) -> dict[str, Look]:
-    found = {}
-    for index, row in enumerate(rows):
-        shade = _SHADES[index // len(_HUES) % len(_SHADES)]
-        marker, dash = _MARKERS[index % len(_MARKERS)], _DASHES[index % len(_DASHES)]
-        color = np.array(to_rgb(_HUES[index % len(_HUES)])) * (1 - abs(shade)) + max(shade, 0)
-        found[row.label] = Look(drawable(row.marked), to_hex(tuple(color)), marker, dash)
-    return found
+def looks(rows: Sequence[Row], stressed: Sequence[Row]) -> dict[str, Look]:
+    ranks = {row: rank for rank, row in enumerate(stressed[:STRESSED])}
+    return {row.label: Look(drawable(row.marked), ranks.get(row)) for row in rows}
 
 
 @cache
@@ -71,12 +75,11 @@ def drawable(text: str, width: int = 44) -> str:
     return textwrap.fill(text, width, max_lines=3, placeholder="…")
 
 
-def room(shown: Sequence[Look], pitch: float | None = None) -> tuple[float, float]:
-    """The inches across and down that these labels need: in rows at least `pitch` apart, or else as a legend."""
+def room(shown: Sequence[Look], pitch: float) -> tuple[float, float]:
+    """The inches across and down that these labels need, in rows at least `pitch` apart."""
     lines = [look.text.split("\n") for look in shown]
-    heights = [0.04 + 0.16 * len(each) for each in lines]
-    down = sum(heights) if pitch is None else len(lines) * max(pitch, *heights)
-    return 0.078 * max(len(part) for each in lines for part in each), down
+    down = len(lines) * max(pitch, *(0.04 + 0.16 * len(each) for each in lines))
+    return 0.082 * max(len(part) for each in lines for part in each), down
 
 
 @contextmanager
@@ -99,6 +102,8 @@ def panels(figure: Figure, count: int, across: int, **shared: Any) -> list[Axes]
 def name_rows(axes: Axes, shown: Sequence[Look]) -> None:
     """Label positions 0, 1, … down the side, the first at the top."""
     axes.set_yticks(range(len(shown)), [look.text for look in shown])
+    for label, look in zip(axes.get_yticklabels(), shown, strict=False):
+        label.set_fontweight(look.weight)
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
@@ -110,11 +115,16 @@ def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def picture(figure: Figure, name: str, title: str, caption: str) -> Picture:
-    png, pdf = io.BytesIO(), io.BytesIO()
+def lay_out(figure: Figure) -> None:
+    """Once and for all: it costs more than drawing, which is done for two formats."""
     if engine := figure.get_layout_engine():
         engine.execute(figure)
-        figure.set_layout_engine(None)  # laying out costs more than drawing, so do it once for both formats
+        figure.set_layout_engine(None)
+
+
+def images(figure: Figure) -> Images:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    lay_out(figure)
     figure.savefig(png, format="png")
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Picture(name, title, caption, png.getvalue(), pdf.getvalue())
+    return png.getvalue(), pdf.getvalue()

@@ -21,6 +21,8 @@ _LATEX = {
     "†": r"$^\dagger$",
     "‡": r"$^\ddagger$",
     "§": r"$^\mathsection$",
+    "•": r"$\bullet$",
+    "◦": r"$\circ$",
     "–": "--",
     "—": "---",
     "’": "'",

@@ -2,8 +2,11 @@
 
 import csv
 import io
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
 
 from tabulate import tabulate
 
@@ -11,13 +14,18 @@ from mil_bench.report.document import Entry, Table
 from mil_bench.report.render.escape import latex, markdown
 from mil_bench.text import to_cell
 
-MARKDOWN_WIDTH = 130  # characters
-LATEX_WIDTH = 88  # characters of \footnotesize across the text of a plain article
-LATEX_HEIGHT = 32  # lines, leaving room for the caption
+# In characters. Past this, a report's table is cut although it is of one family; LaTeX then shrinks it by about half.
+WIDEST = 250
+ONE_COLUMN = 56  # characters of \footnotesize that fit a column of a two-column paper
+LATEX_HEIGHT = 60  # lines of a report's table
 LATEX_WRAP = 36  # a longer name is broken into lines
 
-# Shrinks a box that is wider than the line, as in a two-column paper, and leaves any other alone.
-_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+# These shrink a box that is too wide or too tall, and leave any other alone.
+_FIT = (
+    r"\resizebox*{!}{\ifdim\totalheight>.72\textheight.72\textheight\else\totalheight\fi}{%",
+    r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+)
+_SCORE = re.compile(r"([-+]?[\d.,]+)(?: ± ([\d.]+))?( .*)?")
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
@@ -37,7 +45,7 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 def as_csv(table: Table) -> str:
     """Unrounded numbers. A column's spreads and remarks, where it has any, follow it as columns of their own."""
     columns: list[list[object]] = []
-    for name, *entries in zip(table.header, *table.rows, strict=True):
+    for name, *entries in zip(table.flat_header, *table.rows, strict=True):
         values = [each.text if each.value is None else each.value for each in entries]
         columns.append([name, *("" if value == "–" else value for value in values)])
         if any(each.spread is not None for each in entries):
@@ -49,52 +57,90 @@ def as_csv(table: Table) -> str:
     return csv_text(zip(*columns, strict=True))
 
 
-def as_markdown(table: Table) -> str:
-    blocks = [f"**{markdown(table.title)}.** {markdown(table.caption)}"]
-    for part in table.parts([width + 3 for width in _wrapped_widths(table)], MARKDOWN_WIDTH):
-        rows = [[f"**{markdown(e.text)}**" if e.bold else markdown(e.text) for e in row] for row in part.rows]
-        blocks.append(tabulate(rows, list(map(markdown, part.header)), "pipe", disable_numparse=True))
-    if table.notes:
-        blocks.append("\n".join(f"- {markdown(note)}" for note in table.notes))
+def pieces(table: Table) -> list[Table]:
+    """A report's table as Markdown and LaTeX show it."""
+    found = []
+    for family in table.by_family():
+        parts = list(family.parts([width + 2 for width in _wrapped_widths(family)], WIDEST))
+        found += numbered(parts)
+    return found
+
+
+def numbered(parts: list[Table]) -> list[Table]:
+    return [
+        replace(part, title=part.title + f" (part {index} of {len(parts)})" * (len(parts) > 1))
+        for index, part in enumerate(parts, 1)
+    ]
+
+
+def markdown_entry(entry: Entry, table: Table) -> str:
+    text = markdown(entry.text) + (f" [@{table.cites[entry.text]}]" if entry.text in table.cites else "")
+    return f"**{text}**" if entry.bold else f"<u>{text}</u>" if entry.underlined else text
+
+
+def markdown_caption(table: Table) -> str:
+    cited = ", ".join(f"{markdown(name)} [@{key}]" for name, key in table.sources.items())
+    return markdown(table.caption) + f" Data: {cited}." * bool(cited)
+
+
+def as_markdown(parts: Sequence[Table]) -> str:
+    blocks = []
+    for part in parts:
+        rows = [[markdown_entry(entry, part) for entry in row] for row in part.rows]
+        header = [markdown_entry(Entry(name), part) for name in part.flat_header]
+        blocks.append(f"**{markdown(part.title)}.**" + f" {markdown_caption(part)}" * (part is parts[0]))
+        blocks.append(tabulate(rows, header, "pipe", disable_numparse=True))
+        notes = [note for note in part.all_notes if part is parts[-1] or note not in parts[-1].notes]
+        blocks += ["\n".join(f"- {markdown(note)}" for note in notes)] * bool(notes)
     return "\n\n".join(blocks) + "\n"
 
 
-def as_latex(table: Table) -> str:
-    """Floats that each fit a page. They need the packages booktabs and graphicx."""
-    widths = [width + 2 for width in _wrapped_widths(table)]
-    tallest = max(len(_lines(entry.text)) for row in table.rows for entry in row)
-    parts = list(table.parts(widths, LATEX_WIDTH, max(LATEX_HEIGHT // tallest, 1)))
+def latex_frame(table: Table, label: str) -> tuple[list[str], list[str]]:
+    """The lines of a float before and after its tabular. It needs the packages booktabs and graphicx."""
+    kind = "table" + "*" * (sum(width + 2 for width in _wrapped_widths(table)) > ONE_COLUMN)
+    cited = ", ".join(rf"{latex(name)}~\cite{{{key}}}" for name, key in table.sources.items())
+    caption = f"{_breakable(table.title)}. {_breakable(table.caption)}" + f" Data: {cited}." * bool(cited)
+    before = [rf"\begin{{{kind}}}[tp]", r"\centering", rf"\caption{{{caption}}}", rf"\label{{tab:{label}}}"]
+    notes = [rf"\par\smallskip\raggedright\scriptsize {' '.join(map(_breakable, table.all_notes))}\par"]
+    return (
+        [*before, r"\smallskip\footnotesize\setlength{\tabcolsep}{3pt}", *_FIT],
+        ["}}", *notes * bool(table.all_notes), rf"\end{{{kind}}}"],
+    )
+
+
+def _tabular(table: Table) -> list[str]:
+    lines, start = [rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}", r"\toprule"], 1
+    if table.upper:
+        spans = [(name, len(list(run))) for name, run in groupby(table.upper)]
+        lines.append(" & ".join(rf"\multicolumn{{{size}}}{{c}}{{{latex(name)}}}" for name, size in spans) + r" \\")
+        for name, size in spans:
+            lines += [rf"\cmidrule(lr){{{start}-{start + size - 1}}}"] * bool(name)
+            start += size
+    lines.append(" & ".join(latex_header(table)) + r" \\")
+    for place, row in enumerate(table.rows):
+        lines += [r"\midrule"] * (place == 0 or place in table.rules)
+        lines.append(" & ".join(latex_entry(entry, table) for entry in row) + r" \\")
+    return [*lines, r"\bottomrule", r"\end{tabular}%"]
+
+
+def by_height(table: Table) -> list[Table]:
+    count = -(-sum(len(_lines(row[0].text)) for row in table.rows) // LATEX_HEIGHT) or 1
+    borders = pairwise(len(table.rows) * part // count for part in range(count + 1))
+    return [replace(table, rows=table.rows[a:b], rules=[rule - a for rule in table.rules]) for a, b in borders]
+
+
+def as_latex(parts: Sequence[Table]) -> str:
+    """A float for each part, shrunk to fit the text if it must be."""
     floats = ["% Needs \\usepackage{booktabs,graphicx}\n"]
     for index, part in enumerate(parts, 1):
-        title = table.title + f" (part {index} of {len(parts)})" * (len(parts) > 1)
-        lines = [
-            r"\begin{table}[htbp]",
-            r"\centering",
-            rf"\caption{{{_breakable(title)}. {_breakable(table.caption)}}}",
-            rf"\label{{tab:{table.name}-{index}}}",
-            r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
-            _FIT,
-            rf"\begin{{tabular}}{{l{'c' * (len(part.header) - 1)}}}",
-            r"\toprule",
-            " & ".join(_latex_header(part)) + r" \\",
-            r"\midrule",
-            *(" & ".join(map(_latex_entry, row)) + r" \\" for row in part.rows),
-            r"\bottomrule",
-            r"\end{tabular}}",
-            *(
-                rf"\par\smallskip\raggedright\scriptsize {_breakable(note)}"
-                for note in table.notes
-                if index == len(parts)
-            ),
-            r"\end{table}",
-        ]
-        floats.append("\n".join(lines) + "\n")
+        before, after = latex_frame(part, f"{part.name}-{index}")
+        floats.append("\n".join([*before, *_tabular(part), *after]) + "\n")
     return "\n".join(floats)
 
 
 def latex_document(tables: Sequence[Table]) -> str:
     inputs = "".join(f"\\input{{{table.name}.tex}}\\clearpage\n" for table in tables)
-    preamble = "\\documentclass{article}\n\\usepackage{booktabs,graphicx}\n"
+    preamble = "\\documentclass{article}\n\\usepackage{booktabs,graphicx}\n\\usepackage[margin=2cm]{geometry}\n"
     return f"{preamble}\\begin{{document}}\n{inputs}\\end{{document}}\n"
 
 
@@ -110,11 +156,15 @@ def _wrapped_widths(table: Table) -> list[int]:
     ]
 
 
-def _latex_header(table: Table) -> list[str]:
+def latex_header(table: Table) -> list[str]:
     return [
-        _stack(textwrap.wrap(name, width, break_on_hyphens=False) or [""], "c" if index else "l")
+        _stack(textwrap.wrap(name, width, break_on_hyphens=False) or [""], "c" if index else "l") + _cite(name, table)
         for index, (name, width) in enumerate(zip(table.header, _wrapped_widths(table), strict=True))
     ]
+
+
+def _cite(name: str, table: Table) -> str:
+    return rf"~\cite{{{table.cites[name]}}}" if name in table.cites else ""
 
 
 def _stack(lines: list[str], align: str) -> str:
@@ -123,9 +173,12 @@ def _stack(lines: list[str], align: str) -> str:
     return rf"\begin{{tabular}}[c]{{@{{}}{align}@{{}}}}" + r"\\".join(map(latex, lines)) + r"\end{tabular}"
 
 
-def _latex_entry(entry: Entry) -> str:
-    text = _stack(_lines(entry.text), "l")
-    return rf"\textbf{{{text}}}" if entry.bold else text
+def latex_entry(entry: Entry, table: Table) -> str:
+    """The spread is set small, and only the score is stressed."""
+    score = _SCORE.fullmatch(entry.text) if entry.value is not None else None
+    text = score[1].replace("-", "$-$") if score else _stack(_lines(entry.text), "l") + _cite(entry.text, table)
+    text = rf"\textbf{{{text}}}" if entry.bold else rf"\underline{{{text}}}" if entry.underlined else text
+    return text + (rf"{{\tiny$\pm${score[2]}}}" * bool(score[2]) + latex(score[3] or "") if score else "")
 
 
 def _breakable(text: str) -> str:

@@ -2,36 +2,50 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.cells import Column, Comparison, Row
 from mil_bench.report.collect import assignments, grouped
 from mil_bench.report.context import Context
-from mil_bench.report.document import ABSENT, Entry, Section, Table, number
+from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, amount, number
 from mil_bench.report.figures.cost import score_against_time, time_bars
 from mil_bench.report.ranking import complete_block, left_out
 from mil_bench.report.scores import by_row, problems
-from mil_bench.report.timing import Cost, cost, timed_cells
-from mil_bench.store.record import Record
+from mil_bench.report.timing import PEAK, Cost, cost, timed_cells
+from mil_bench.store.record import TIMING, Record
 
 Costs = dict[tuple[Row, Column], Cost]
 
 
+def _timed(main: Comparison, timings: Sequence[Record] | None) -> tuple[Comparison, str]:
+    """The cells whose times are shown, and where they come from. A model with no timing keeps its scored runs."""
+    if not (separate := timed_cells(main, timings or [])):
+        none = "The separate timings hold none of these cells. " * bool(timings)
+        return main, f"{none}Times are those of the scored runs; bench.py time measures clean ones."
+    firsts = [cell.records[0] for cell in separate.values()]
+    runs = {
+        "bench.py time" if r.protocol == TIMING else f"a separate run ({assignments(r.overrides) or 'defaults'})"
+        for r in firsts
+    }
+    rows, columns = map(set, zip(*separate, strict=True))
+    scored = {
+        (row, column): cell for (row, column), cell in main.cells.items() if row not in rows and column in columns
+    }
+    others = captions.listed(dict.fromkeys(row.label for row, _ in scored), 6)
+    source = f"Times come from {' or '.join(sorted(runs))}" + f", but for {others} from the scored runs" * bool(scored)
+    return replace(main, columns=[c for c in main.columns if c in columns], cells=separate | scored), f"{source}."
+
+
 def section(context: Context, timings: Sequence[Record] | None) -> Section:
     found, main = Section("Time cost"), context.main
-    timed, source = main, captions.setting(main)
-    if timings is not None:
-        separate = timed_cells(main, timings)
-        if any(cell.whole for cell in separate.cells.values()):
-            changes = sorted({assignments(cell.records[0].overrides) or "defaults" for cell in separate.cells.values()})
-            timed, source = separate, f"{source} Times come from a separate run ({'; '.join(changes)})."
-        else:
-            found.text.append("The separate timings hold none of these cells, so times come from the scored runs.")
+    timed, source = _timed(main, timings)
     costs = {place: cost(cell, main.cells[place]) for place, cell in timed.cells.items() if cell.whole}
     if not costs:
-        return Section(found.title)
+        return found
     machines = [name for name, _ in Counter(each.machine for each in costs.values()).most_common()]
     tags = {name: f"M{index}" for index, name in enumerate(machines, 1)}
     where = f"Measured on {machines[0]}."
@@ -46,42 +60,51 @@ def section(context: Context, timings: Sequence[Record] | None) -> Section:
             f" It understates the time to train {captions.listed(short, 6)}, as fewer epochs also mean less work "
             "outside epochs there."
         )
-    caption = f"{source} An epoch is the training pass alone; its time is the median over epochs and folds. {where}"
+    caption = (
+        f"{captions.setting(main)} {source} An epoch is the training pass alone; its time is the median over epochs "
+        f"and folds. {where}{captions.marks(timed)}"
+    )
     found.tables = [_overview(timed, costs, tags, caption, notes), _by_dataset(timed, costs, tags, caption, notes)]
-    others = " Cells from other machines or worker counts are not drawn." * (len(machines) > 1)
-    comparable = {place: each for place, each in costs.items() if each.machine == machines[0]}
-    _add_pictures(found, context, comparable, f"Measured on {machines[0]}.{others} {source}")
+    _add_pictures(found, context, timed, costs, tags, caption)
     return found
 
 
-def _amount(value: float | None) -> Entry:
-    return number(value, ",.0f" if value and value >= 100 else ".3g" if value and value >= 0.1 else ".3f")
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.mean(known) if known else None
 
 
 def _overview(timed: Comparison, costs: Costs, tags: dict[str, str], caption: str, notes: list[str]) -> Table:
-    rows = []
+    """Every row that can is averaged over the same datasets."""
+    block = complete_block(timed.frame({place: each.fit for place, each in costs.items()}))
+    lines: list[dict[str, Entry]] = []
     for row in timed.rows:
-        own = [costs[row, column] for column in timed.columns if (row, column) in costs]
-        for name, group in grouped(own, lambda each: each.machine).items():
-            times = [each.epoch_ms for each in group if each.epoch_ms is not None]
-            rows.append(
-                [
-                    Entry(row.marked),
-                    number(len(group), "d"),
-                    _amount(statistics.median(times) if times else None),
-                    _amount(statistics.median(each.setup for each in group)),
-                    _amount(statistics.median(each.fit for each in group)),
-                    number(statistics.median_low(each.parameters for each in group) or None, ",d"),
-                    *[Entry(tags[name], remark=name)] * (len(tags) > 1),
-                ]
+        own = [(row, c) for c in timed.columns if c.label in block.columns or row.label not in block.index]
+        for name, places in grouped(filter(costs.__contains__, own), lambda place: costs[place].machine).items():
+            group, labels = [costs[place] for place in places], [column.label for _, column in places]
+            lines.append(
+                {
+                    "Model": Entry(row.marked),
+                    "Datasets": number(len(group), "d"),
+                    "Epoch (ms)": amount(_mean(each.epoch_ms for each in group)),
+                    "Outside epochs (s)": amount(_mean(each.setup for each in group)),
+                    "Training a fold (s)": amount(_mean(each.fit for each in group)),
+                    "Parameters": number(_mean(each.parameters for each in group) or None, ",.0f"),
+                    "Peak MB": amount(_mean(each.peak_mb for each in group)),
+                    "Machine": Entry(tags[name], remark=name) if len(tags) > 1 else ABSENT,
+                    "Timed on": ABSENT if labels == list(block.columns) else Entry(captions.listed(labels, 4)),
+                }
             )
-    header = ["Model", "Datasets", "Epoch (ms)", "Outside epochs (s)", "Training a fold (s)", "Parameters"]
-    caption += (
-        " Each figure is the median over the row's datasets, so compare rows with the same datasets. Training a fold "
-        "is the time outside epochs plus the epochs of the scored run."
+    optional = ("Peak MB", "Machine", "Timed on")
+    header = [name for name in lines[0] if name not in optional or any(line[name] != ABSENT for line in lines)]
+    unless, peak = ", unless a row names others" * ("Timed on" in header), f"{PEAK} " * ("Peak MB" in header)
+    caption = (
+        f"Means over {captions.listed(block.columns)}{unless}. Training a fold is the time outside epochs plus the "
+        f"epochs of the scored run. {peak}{caption}"
     )
-    header += ["Machine"] * (len(tags) > 1)
-    return Table("time", "Time cost", caption + captions.marks(timed), header, rows, notes)
+    notes = [*notes, *captions.codes(c for c in timed.columns if c.label in block.columns)]
+    rows = [[line[name] for name in header] for line in lines]
+    return Table("time", "Time cost", caption, header, rows, notes, lowest_first=header[2:])
 
 
 def _by_dataset(timed: Comparison, costs: Costs, tags: dict[str, str], caption: str, notes: list[str]) -> Table:
@@ -91,30 +114,40 @@ def _by_dataset(timed: Comparison, costs: Costs, tags: dict[str, str], caption: 
         if not cell.whole:
             return Entry(cell.status, remark=cell.reason)
         each = costs[row, column]
-        shown = Entry("no epochs") if each.epoch_ms is None else _amount(each.epoch_ms)
+        shown = Entry("no epochs") if each.epoch_ms is None else amount(each.epoch_ms)
         return Entry(f"{shown.text} {tags[each.machine]}", shown.value, remark=each.machine) if len(tags) > 1 else shown
 
     rows = by_row(timed.rows, [[entry(row, column) for row in timed.rows] for column in timed.columns])
     header = ["Model", *(column.label for column in timed.columns)]
-    return Table("time-by-dataset", "Milliseconds an epoch", caption + captions.marks(timed), header, rows, notes, True)
+    table = Table("time-by-dataset", "Milliseconds an epoch", caption, header, rows, notes, detail=True)
+    return replace(table, datasets=timed.columns, lowest_first=header)
 
 
-def _add_pictures(found: Section, context: Context, costs: Costs, caption: str) -> None:
-    main, ranking = context.main, context.rankings[0]
-    epochs = main.frame({place: each.epoch_ms for place, each in costs.items() if each.epoch_ms}).dropna(how="all")
-    block = complete_block(epochs)
-    if len(block) > 1:
-        panels = {domain: block[names].median(axis=1) for domain, names in main.domains(block.columns).items()}
-        text = " ".join(
-            [f"The median over each domain's datasets, on a log scale. {caption}", *left_out(epochs, block)]
+def _add_pictures(
+    found: Section, context: Context, timed: Comparison, costs: Costs, tags: dict[str, str], caption: str
+) -> None:
+    """With several machines, each model's name has the tags of its own."""
+    ranking, looks = context.rankings[0], dict(context.looks)
+    for row, places in grouped(costs, lambda place: place[0]).items() if len(tags) > 1 else ():
+        own = ", ".join(sorted({tags[costs[place].machine] for place in places}))
+        looks[row.label] = replace(looks[row.label], text=f"{looks[row.label].text} ({own})")
+    epochs = timed.frame({place: each.epoch_ms for place, each in costs.items() if each.epoch_ms}).dropna(how="all")
+    if len(block := complete_block(epochs)) > 1:
+        panels = {
+            captions.listed(names, 2): block[names].mean(axis=1)
+            for names in timed.domains(block.columns, by="group").values()
+        }
+        text = " ".join([f"The mean over each family's datasets, on a log scale. {caption}", *left_out(epochs, block)])
+        found.pictures.append(Picture("time", "Time an epoch", text, partial(time_bars, panels, looks)))
+    fits = timed.frame({place: each.fit for place, each in costs.items() if each.fit})
+    if len(block := complete_block(fits.where(ranking.means[fits.columns].notna()))) > 1:
+        heading, names = METRICS[ranking.metric].heading, captions.listed(block.columns)
+        scores, scored = ranking.means.loc[block.index, block.columns].mean(axis=1), names
+        if block.index.isin(ranking.block.index).all():
+            scores, scored = ranking.by_family(ranking.block)[block.index], "the leaderboard"
+        about = (
+            f"The mean score of {scored}, and the mean time on {names}. The line joins those that no faster one beats."
         )
-        found.pictures.append(time_bars(panels, context.looks, text))
-    fits = main.frame({place: each.fit for place, each in costs.items() if each.fit}).where(ranking.means.notna())
-    block = complete_block(fits)
-    if len(block) > 1:
-        scores = ranking.means.loc[block.index, block.columns].mean(axis=1)
-        about = f"Mean score and median training time over {captions.count(block.shape[1], 'dataset')}. {caption}"
-        text = " ".join([about, *left_out(fits, block)])
-        found.pictures.append(
-            score_against_time(METRICS[ranking.metric].heading, scores, block.median(axis=1), context.looks, text)
-        )
+        draw = partial(score_against_time, heading, ranking.sign, scores, block.mean(axis=1), looks)
+        text = " ".join([about, caption, *left_out(fits, block)])
+        found.pictures.append(Picture("score-against-time", f"{heading} against time", text, draw))

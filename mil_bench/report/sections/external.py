@@ -1,7 +1,5 @@
 """Scores and intervals on an external cohort."""
 
-from dataclasses import replace
-
 from mil_bench.report.cells import Comparison
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
@@ -17,6 +15,7 @@ def section(context: Context, external: Comparison | None) -> Section:
     for metric in context.metrics:
         found.tables.append(score_table(external, metric, "external", found.title))
         if len(external.rows) > 1:
-            table = interval_table(external, metric, versus, "external-intervals", f"{found.title}, differences")
-            found.tables.append(replace(table, detail=metric != context.metrics[0]))
+            found.tables.append(
+                interval_table(external, metric, versus, "external-intervals", f"{found.title}, differences")
+            )
     return found

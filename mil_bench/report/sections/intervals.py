@@ -8,7 +8,7 @@ from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.bootstrap import bounds, resampled
 from mil_bench.report.cells import Cell, Comparison, Row, mean
-from mil_bench.report.document import ABSENT, Entry, Table, with_interval
+from mil_bench.report.document import ABSENT, Entry, Table, digits, with_interval
 from mil_bench.report.scores import by_row, entry, problems
 from mil_bench.report.stats import corrected_margin
 
@@ -27,7 +27,7 @@ def interval_table(comparison: Comparison, metric: str, versus: Row, name: str, 
         columns.append([_score(cell, metric) for cell in cells])
         if paired:
             header.append(f"{column.label} difference")
-            columns.append([_difference(comparison.cells.get((versus, column)), cell, metric) for cell in cells])
+            columns.append([paired_difference(comparison.cells.get((versus, column)), cell, metric) for cell in cells])
     kinds = {cell.has_one_test_set for cell in comparison.cells.values() if cell.whole} or {False}
     methods = [_OVER_FOLDS] * (False in kinds) + [captions.BOOTSTRAP] * (True in kinds)
     caption = (
@@ -37,7 +37,10 @@ def interval_table(comparison: Comparison, metric: str, versus: Row, name: str, 
     )
     rows, notes = by_row(comparison.rows, columns), [*comparison.notes, *problems(comparison)]
     title = f"{title}: {METRICS[metric].heading}"
-    return Table(f"{name}-{metric}", title, caption, header, rows, notes, together=1 + paired, spread="margin")
+    table = Table(f"{name}-{metric}", title, caption, header, rows, notes, together=1 + paired, spread="margin")
+    scores = header[1 :: 1 + paired]  # a row is better where `versus` less the row is lower
+    lowest = scores if METRICS[metric].lower_is_better else set(header) - set(scores)
+    return replace(table, datasets=comparison.columns, metric=metric, lowest_first=lowest)
 
 
 def _score(cell: Cell | None, metric: str) -> Entry:
@@ -46,7 +49,8 @@ def _score(cell: Cell | None, metric: str) -> Entry:
     return _interval(cell.scores(metric), cell, signed=False)
 
 
-def _difference(first: Cell | None, second: Cell | None, metric: str) -> Entry:
+def paired_difference(first: Cell | None, second: Cell | None, metric: str) -> Entry:
+    """The first less the second, in bold where its 95% interval excludes zero."""
     if first is None or second is None or first is second or not (first.whole and second.whole):
         return ABSENT
     if [sorted(record.test) for record in first.records] != [sorted(record.test) for record in second.records]:
@@ -65,5 +69,5 @@ def _interval(values: np.ndarray, cell: Cell, signed: bool) -> Entry:
         return Entry("n/a", remark="an interval needs a score in two folds or more")
     ratio = sum(len(record.test) for record in cell.records) / sum(record.train_size for record in cell.records)
     middle, margin = mean(values) + 0.0, corrected_margin(values, ratio)
-    text = f"{middle:{'+' * signed}.3f} ± {margin:.3f}"
+    text = f"{digits(middle, '+' * signed + '.3f')} ± {margin:.3f}"
     return Entry(text, middle, margin, bold=signed and abs(middle) > margin)

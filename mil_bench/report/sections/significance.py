@@ -1,6 +1,7 @@
 """Whether the differences between models are more than chance."""
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from mil_bench.metrics import METRICS
 from mil_bench.report import captions, stats
 from mil_bench.report.collect import grouped
 from mil_bench.report.context import Context
-from mil_bench.report.document import ABSENT, Entry, Section, Table, number
+from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, number
 from mil_bench.report.figures.scores import critical_difference
 from mil_bench.report.ranking import Ranking
 from mil_bench.report.sections.intervals import interval_table
@@ -32,9 +33,13 @@ class Tests:
         tested = {label: p for label, gaps in differences.items() if (p := stats.wilcoxon(gaps)) is not None}
         return cls(context, ranking, stats.friedman(ranking.block), differences, tested)
 
+    @cached_property
+    def adjusted(self) -> dict[str, float]:
+        return stats.holm(self.wilcoxon)
+
     def verdict(self, label: str) -> str:
         """How `versus` stands to this row. The direction is that of the signed ranks, which the test is about."""
-        if stats.holm(self.wilcoxon)[label] >= stats.ALPHA:
+        if self.adjusted[label] >= stats.ALPHA:
             return "undecided"
         return "better" if self.ranking.sign * stats.signed_ranks(self.differences[label]).sum() > 0 else "worse"
 
@@ -72,7 +77,7 @@ class Tests:
 
     def table(self) -> Table:
         main, versus, metric = self.context.main, self.context.versus.label, self.ranking.metric
-        adjusted, ranks = stats.holm(self.wilcoxon), self.ranking.mean_ranks
+        adjusted, ranks = self.adjusted, self.ranking.mean_ranks
         nemenyi = self.friedman.nemenyi.get(versus, {}) if self.friedman else {}
         rows = [
             [
@@ -95,7 +100,7 @@ class Tests:
             f"datasets gets none. {self.omnibus()}{captions.marks(main)}"
         )
         notes = [*(f"For ranks: {note}" for note in self.ranking.notes), *dependence(self.context), *main.notes]
-        detail = self.ranking is not self.context.rankings[0]
+        lowest = {*header[3:5], *header[6:], *["Difference"] * (self.ranking.sign > 0)}
         return Table(
             f"tests-{metric}",
             f"Tests against {versus}: {METRICS[metric].heading}",
@@ -103,7 +108,8 @@ class Tests:
             header,
             rows,
             notes,
-            detail,
+            metric=metric,
+            lowest_first=lowest,
         )
 
 
@@ -138,5 +144,8 @@ def section(context: Context, tests: list[Tests]) -> Section:
                 f"{each.omnibus()} {captions.setting(context.main, ranking.metric)}"
             )
             text = " ".join([caption, *ranking.notes, *dependence(context)])
-            found.pictures.append(critical_difference(ranking, each.friedman, context.looks, text))
+            heading = METRICS[ranking.metric].heading
+            draw = partial(critical_difference, ranking.mean_ranks, each.friedman, heading, context.looks)
+            name, title = f"critical-difference-{ranking.metric}", f"Critical differences: {heading}"
+            found.pictures.append(Picture(name, title, text + captions.marks(context.main), draw, ranking.metric))
     return found

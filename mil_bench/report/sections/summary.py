@@ -1,11 +1,14 @@
 """Mean scores and ranks, per domain and overall."""
 
+from dataclasses import replace
+from functools import partial
+
 import pandas as pd
 
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.context import Context
-from mil_bench.report.document import ABSENT, Entry, Section, Table, number
+from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, number
 from mil_bench.report.figures.scores import violins
 from mil_bench.report.ranking import Ranking
 from mil_bench.report.references import marks
@@ -29,14 +32,16 @@ def section(context: Context, findings: list[str]) -> Section:
         caption = (
             f"One dot a dataset, for {first.extent}; a bar marks the median. {captions.setting(main, first.metric)}"
         )
-        found.pictures.append(violins(first, context.looks, " ".join([caption, *first.notes])))
+        heading, caption = METRICS[first.metric].heading, " ".join([caption, *first.notes]) + captions.marks(main)
+        draw = partial(violins, first.block.loc[first.mean_ranks.index], heading, context.looks)
+        found.pictures.append(Picture(f"violin-{first.metric}", f"{heading} over datasets", caption, draw))
     return found
 
 
 def _leader(ranking: Ranking) -> str:
     ranks, means = ranking.standing, ranking.by_family(ranking.block).round(10)
     top = means[(ranking.sign * means).idxmax()]
-    highest = f"the best mean, {top:.3f}, belongs to {captions.listed(means.index[means == top])}"
+    highest = f"the best mean, {top:z.3f}, belongs to {captions.listed(means.index[means == top])}"
     leaders = captions.listed(ranks.index[ranks == ranks.min()])
     best = f", and the best mean rank, {ranks.min():.2f}, to {leaders}" * (ranking.block.shape[1] > 1)
     weights = f", with their {ranking.families.nunique()} families weighted equally" * ranking.uneven
@@ -80,5 +85,6 @@ def _table(context: Context, ranking: Ranking) -> Table:
     )
     rows = by_row([main.row(label) for label in labels], list(columns.values()))
     name, title = f"summary-{ranking.metric}", f"Summary: {METRICS[ranking.metric].heading}"
-    detail = ranking is not context.rankings[0]
-    return Table(name, title, caption, ["Model", *columns], rows, [*ranking.notes, *main.notes], detail, together=2)
+    table = Table(name, title, caption, ["Model", *columns], rows, [*ranking.notes, *main.notes], together=2)
+    lowest = [name for name in columns if name.startswith(("Rank", "Mean") if ranking.sign < 0 else "Rank")]
+    return replace(table, metric=ranking.metric, lowest_first=lowest)

@@ -1,14 +1,15 @@
 """What the epoch-by-epoch histories show: the gain from choosing on the test fold, and the loss."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mil_bench.report import captions
 from mil_bench.report.cells import Cell, Comparison, mean
 from mil_bench.report.context import Context
-from mil_bench.report.document import Entry, Section, Table, number
-from mil_bench.report.figures.curves import loss_by_model, loss_on_dataset
+from mil_bench.report.document import Entry, Picture, Section, Table, number
+from mil_bench.report.figures.curves import losses
 from mil_bench.report.ranking import complete_block, left_out
 from mil_bench.report.scores import cell_table
 
@@ -58,8 +59,8 @@ def _add_optimism(found: Section, main: Comparison) -> None:
         best=0,
     )
     found.tables += [
-        Table("optimism", "Optimism", caption, header, rows, left_out(best, gains)),
-        replace(by_dataset, detail=True),
+        Table("optimism", "Optimism", caption, header, rows, left_out(best, gains), lowest_first=["Optimism"]),
+        replace(by_dataset, detail=True, lowest_first=by_dataset.header),
     ]
     found.text.append(
         f"Choosing the epoch on the test fold {effect} {averages[2].mean():.3f} to accuracy, on average over "
@@ -68,23 +69,29 @@ def _add_optimism(found: Section, main: Comparison) -> None:
     )
 
 
-def _loss(cell: Cell) -> np.ndarray:
-    """The mean over folds, for the epochs that all of them ran."""
+def _losses(cell: Cell) -> np.ndarray:
+    """A row a fold, for the epochs that all of them ran."""
     histories = [record.history.get("loss", []) for record in cell.finished] if cell.whole else [[]]
     epochs = min(map(len, histories))
-    return np.array([history[:epochs] for history in histories], dtype=float).mean(axis=0)
+    return np.array([history[:epochs] for history in histories], dtype=float)
 
 
 def _add_losses(found: Section, context: Context) -> None:
     main = context.main
-    curves = {place: curve for place, cell in main.cells.items() if np.isfinite(curve := _loss(cell)).sum() > 1}
+    curves = {place: each for place, cell in main.cells.items() if np.isfinite((each := _losses(cell))[0]).sum() > 1}
     if not curves:
         return
-    on = {c: {row.label: curves[row, c] for row in main.rows if (row, c) in curves} for c in main.columns}
+    on = {c: {row.label: list(curves[row, c]) for row in main.rows if (row, c) in curves} for c in main.columns}
     fullest = max(on, key=lambda column: len(on[column]))
-    caption = f"Mean over folds. Each model has its own loss, so compare shapes, not levels. {captions.setting(main)}"
-    found.pictures.append(loss_on_dataset(fullest.label, on[fullest], context.looks, caption))
+    caption = (
+        f"Each model has its own loss, so compare shapes, not levels. {captions.setting(main)}{captions.marks(main)}"
+    )
+    text = " ".join(["A thin line a fold, and their mean.", caption, *captions.codes([fullest])])
+    found.pictures.append(
+        Picture("loss", f"Training loss on {fullest.label}", text, partial(losses, on[fullest], context.looks))
+    )
     if sum(map(bool, on.values())) > 1:
-        of = {row.label: [curves[row, c] for c in main.columns if (row, c) in curves] for row in main.rows}
-        of = {label: lines for label, lines in of.items() if lines}
-        found.pictures.append(loss_by_model(of, context.looks, f"One line a dataset. {caption}"))
+        of = {row.label: [curves[row, c].mean(0) for c in main.columns if (row, c) in curves] for row in main.rows}
+        draw = partial(losses, {label: lines for label, lines in of.items() if lines}, context.looks)
+        text = f"A thin line a dataset, and their mean. {caption}"
+        found.pictures.append(Picture("loss-by-model", "Training loss on every dataset", text, draw))

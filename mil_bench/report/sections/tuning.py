@@ -23,10 +23,7 @@ def _tunings(cell: Cell | None) -> list[Tuning]:
 def section(context: Context) -> Section:
     main, found = context.main, Section("Tuning")
     if any(map(_tunings, main.cells.values())):
-        found.tables = [
-            replace(_gains(main, each), detail=each is not context.rankings[0]) for each in context.rankings
-        ]
-        found.tables += [_choices(main), _weights(main)]
+        found.tables = [*(_gains(main, each) for each in context.rankings), _choices(main), _weights(main)]
     return found
 
 
@@ -52,7 +49,8 @@ def _gains(main: Comparison, ranking: Ranking) -> Table:
         ]
     caption = f"{captions.setting(main, metric.name)} Default: the same folds under fair.{captions.marks(main)}"
     title = f"Default against tuned: {metric.heading}"
-    return Table(f"tuning-{metric.name}", title, caption, header, by_row(main.rows, columns), notes, together=3)
+    table = Table(f"tuning-{metric.name}", title, caption, header, by_row(main.rows, columns), notes, together=3)
+    return replace(table, datasets=main.columns, metric=metric.name, lowest_first=header * metric.lower_is_better)
 
 
 def _choices(main: Comparison) -> Table:
@@ -76,7 +74,16 @@ def _choices(main: Comparison) -> Table:
     columns = [[chosen(_tunings(main.cells.get((row, column)))) for row in main.rows] for column in main.columns]
     caption = f"{captions.setting(main)} What the winning trial changed, and in how many folds.{captions.marks(main)}"
     header = ["Model", *(column.label for column in main.columns)]
-    return Table("tuning-choices", "Settings chosen", caption, header, by_row(main.rows, columns), notes)
+    return Table(
+        "tuning-choices",
+        "Settings chosen",
+        caption,
+        header,
+        by_row(main.rows, columns),
+        notes,
+        True,
+        datasets=main.columns,
+    )
 
 
 def _weights(main: Comparison) -> Table:
@@ -86,4 +93,12 @@ def _weights(main: Comparison) -> Table:
         for label in sorted({label for own in folds.values() for each in own for label in each})
     ]
     caption = f"{captions.setting(main)} The mean over folds. A model that was never picked is not listed."
-    return Table("ensemble-weights", "Weights in the ensemble", caption, ["Model", *folds], rows, detail=True)
+    return Table(
+        "ensemble-weights",
+        "Weights in the ensemble",
+        caption,
+        ["Model", *folds],
+        rows,
+        detail=True,
+        datasets=list(main.ensembles),
+    )

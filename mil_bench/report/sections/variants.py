@@ -1,6 +1,7 @@
 """Each model's ablation, and its grid of settings."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -10,35 +11,47 @@ from mil_bench.report import captions
 from mil_bench.report.cells import Comparison, Row
 from mil_bench.report.collect import assignments, grouped
 from mil_bench.report.context import Context
-from mil_bench.report.document import Section
-from mil_bench.report.figures.studies import ablation_bars, heat_maps
-from mil_bench.report.scores import problems, score_table
+from mil_bench.report.document import Picture, Section
+from mil_bench.report.figures.studies import ablation_dots, heat_maps
+from mil_bench.report.scores import entry, problems, score_table
 from mil_bench.report.sections.intervals import interval_table
 from mil_bench.report.studies import Study
 
 
 def section(context: Context) -> Section:
-    found, first = Section("Ablations and grids"), context.metrics[0]
+    found = Section("Ablations and grids")
     for study in context.studies.others:
         if len(study.table.rows) > 1 or not set(study.table.rows) <= set(context.main.rows):
             for metric in context.metrics:
                 table = score_table(study.table, metric, study.name, study.title)
-                found.tables.append(replace(table, detail=study.kind == "grid" or metric != first))
-        (_add_bars if study.kind == "ablation" else _add_maps)(found, context, study)
+                found.tables.append(replace(table, detail=study.kind == "grid"))
+        (_add_ablation if study.kind == "ablation" else _add_maps)(found, context, study)
     return found
 
 
-def _add_bars(found: Section, context: Context, study: Study) -> None:
+def _add_ablation(found: Section, context: Context, study: Study) -> None:
     ablation, metric = study.table, context.metrics[0]
     if len(ablation.rows) < 2 or not ablation.means(metric).notna().any(axis=None):
         return
     if complete := [row for row in ablation.rows if row.model.name == study.model]:
         full = min(complete, key=lambda row: len(row.model.options))
-        found.tables.append(
-            interval_table(ablation, metric, full, f"{study.name}-intervals", f"{study.title}, intervals")
-        )
+        table = interval_table(ablation, metric, full, f"{study.name}-intervals", f"{study.title}, intervals")
+        found.tables.append(replace(table, metric=""))
     sentences = [captions.SPREAD, captions.setting(ablation, metric), *problems(ablation), *captions.caveats(ablation)]
-    found.pictures.append(ablation_bars(study, metric, context.looks, " ".join(sentences)))
+    caption = " ".join([*sentences, *captions.codes(ablation.columns)]) + captions.marks(ablation)
+    scores = {
+        column.label: [
+            entry(ablation.cells.get((row, column)), lambda cell: cell.scores(metric)) for row in ablation.rows
+        ]
+        for column in ablation.columns
+    }
+    looks = [replace(context.looks[row.label], rank=0 if row in complete[:1] else None) for row in ablation.rows]
+    draw = partial(ablation_dots, scores, METRICS[metric].heading, looks)
+    found.pictures.append(
+        Picture(
+            study.name, study.title, f"The dashed line is the whole model's. {caption}" if complete else caption, draw
+        )
+    )
 
 
 def _add_maps(found: Section, context: Context, study: Study) -> None:
@@ -49,7 +62,9 @@ def _add_maps(found: Section, context: Context, study: Study) -> None:
             f"{captions.setting(grid, metric.name)} The best setting of a map is picked on test folds, so it is "
             "optimistic."
         )
-        found.pictures.append(heat_maps(study, panels, metric, " ".join([caption, *captions.caveats(grid)])))
+        caption = " ".join([caption, *captions.caveats(grid), *captions.codes(grid.columns)]) + captions.marks(grid)
+        draw = partial(heat_maps, panels, metric.heading, metric.lower_is_better)
+        found.pictures.append(Picture(study.name, study.title, caption, draw))
 
 
 def _value(row: Row, name: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from mil_bench.listings import DOMAINS
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, published
-from mil_bench.report.cells import Column, Comparison, Row, mean
+from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
 from mil_bench.report.scores import by_row, entry, problems
@@ -39,6 +39,16 @@ def section(context: Context) -> Section:
     return Section("Beside the published figures", [standing], [*tables, _timings(part)])
 
 
+def _as_published(cell: Cell, metric: str) -> np.ndarray:
+    """Each fold's score, computed as the paper does: its AUC ranks predicted labels."""
+    scores = np.array([METRICS[metric](*record.arrays, "paper") for record in cell.finished if cell.whole])
+    return scores[~np.isnan(scores)]
+
+
+def _heading(metric: str) -> str:
+    return METRICS[metric].heading + " from labels" * (metric == "auc")
+
+
 def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
     printed, suspects = published.figures("scores"), published.suspects("scores")
     rows = []
@@ -48,11 +58,11 @@ def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
         cells = {at: cell for at, cell in cells.items() if all(len(cell.scores(metric)) for metric in metrics)}
         entries = [Entry(row.marked), number(len(cells), "d")]
         for metric in metrics:
-            ours = mean(np.array([mean(cell.scores(metric)) for cell in cells.values()]))
+            ours = mean(np.array([mean(_as_published(cell, metric)) for cell in cells.values()]))
             theirs = mean(np.array([printed[at][metric] for at in cells]))
             entries += [number(ours), number(theirs), number(ours - theirs, "+.3f")]
         rows.append(entries)
-    header = [f"{METRICS[metric].heading}, {side}" for metric in metrics for side in ("ours", "published", "gap")]
+    header = [f"{_heading(metric)}, {side}" for metric in metrics for side in ("ours", "published", "gap")]
     caption = (
         f"{standing} Ours: {captions.setting(part)} {_SOURCE}{_auc(metrics)} Means over the datasets that have both "
         f"figures, without the cells that look like printing errors.{captions.marks(part)}"
@@ -61,7 +71,7 @@ def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
 
 
 def _auc(metrics: list[str]) -> str:
-    return " The published AUC is computed from predicted labels." * ("auc" in metrics)
+    return " AUC is computed from predicted labels on both sides, as in the paper." * ("auc" in metrics)
 
 
 def _printed(table: str, row: Row, column: Column, name: str) -> Entry:
@@ -89,15 +99,28 @@ def _by_dataset(part: Comparison, metric: str, standing: str) -> Table:
     header, columns = ["Model"], []
     for column in part.columns:
         header += [f"{column.label} ours", f"{column.label} published"]
-        columns.append([entry(part.cells.get((row, column)), lambda cell: cell.scores(metric)) for row in part.rows])
+        columns.append(
+            [entry(part.cells.get((row, column)), lambda cell: _as_published(cell, metric)) for row in part.rows]
+        )
         columns.append([_printed("scores", row, column, metric) for row in part.rows])
-    caption = f"{standing} Ours: {captions.setting(part, metric)} {_SOURCE}{_auc([metric])} {captions.SPREAD}"
+    caption = f"{standing} Ours: {captions.setting(part)} {_SOURCE}{_auc([metric])} {captions.SPREAD}"
     title, notes = (
-        f"Ours and published, by dataset: {METRICS[metric].heading}",
+        f"Ours and published, by dataset: {_heading(metric)}",
         [*_doubts("scores", part), *problems(part)],
     )
     rows = by_row(part.rows, columns)
-    return Table(f"published-{metric}", title, caption + captions.marks(part), header, rows, notes, True, together=2)
+    return Table(
+        f"published-{metric}",
+        title,
+        caption + captions.marks(part),
+        header,
+        rows,
+        notes,
+        True,
+        together=2,
+        datasets=part.columns,
+        metric=metric,
+    )
 
 
 def _timings(part: Comparison) -> Table:
@@ -109,5 +132,13 @@ def _timings(part: Comparison) -> Table:
     )
     header, rows = ["Model", *(column.label for column in part.columns)], by_row(part.rows, columns)
     return Table(
-        "published-time", "Published milliseconds an epoch", caption, header, rows, _doubts("timings", part), True
+        "published-time",
+        "Published milliseconds an epoch",
+        caption,
+        header,
+        rows,
+        _doubts("timings", part),
+        True,
+        datasets=part.columns,
+        lowest_first=header,
     )

@@ -1,19 +1,29 @@
-// A click on a heading sorts by that column, and a second click reverses it. Cells without a number stay last.
+// A click on a heading puts the best of that column on top, and a second reverses it. Cells without a number stay last.
+function sortBy(heading, descending) {
+  const cell = (row) => row.cells[heading.cellIndex];
+  const numeric = (row) => "value" in cell(row).dataset;
+  const order = (a, b) =>
+    numeric(a)
+      ? cell(a).dataset.value - cell(b).dataset.value
+      : cell(a).textContent.localeCompare(cell(b).textContent, "en", { numeric: true });
+  for (const body of heading.closest("table").tBodies) {
+    body.append(...[...body.rows].sort((a, b) => numeric(b) - numeric(a) || (descending ? order(b, a) : order(a, b))));
+  }
+  for (const other of heading.parentNode.cells) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+}
+
 for (const heading of document.querySelectorAll("th")) {
+  const table = heading.closest("table");
   heading.addEventListener("click", () => {
-    const body = heading.closest("table").tBodies[0];
-    const cell = (row) => row.cells[heading.cellIndex];
-    const numeric = (row) => "value" in cell(row).dataset;
-    const rows = [...body.rows];
     const before = heading.getAttribute("aria-sort");
-    const descending = before ? before === "ascending" : rows.some(numeric);
-    const order = (a, b) =>
-      numeric(a)
-        ? cell(a).dataset.value - cell(b).dataset.value
-        : cell(a).textContent.localeCompare(cell(b).textContent, "en", { numeric: true });
-    rows.sort((a, b) => numeric(b) - numeric(a) || (descending ? order(b, a) : order(a, b)));
-    for (const other of heading.parentNode.cells) other.removeAttribute("aria-sort");
-    heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
-    body.append(...rows);
+    const numbers = table.querySelector(`td:nth-child(${heading.cellIndex + 1})[data-value]`) !== null;
+    sortBy(heading, before ? before === "ascending" : numbers && !("lowest" in heading.dataset));
+  });
+  // A browser does not know that the pinned column covers what it scrolls beneath.
+  heading.addEventListener("focusin", ({ target }) => {
+    if (heading.cellIndex === 0 || !target.matches(":focus-visible")) return;
+    table.parentNode.style.scrollPaddingLeft = `${table.rows[0].cells[0].offsetWidth}px`;
+    heading.scrollIntoView({ block: "nearest", inline: "nearest" });
   });
 }

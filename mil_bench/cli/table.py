@@ -1,0 +1,118 @@
+"""Print one table for a paper, in LaTeX, Markdown or CSV, from stored results.
+
+Rows and columns follow the order of --models and --datasets.
+"""
+
+import argparse
+import io
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mil_bench.cli import arguments
+from mil_bench.cli.report import add_selection, selected
+from mil_bench.errors import InputError
+from mil_bench.files import write_whole
+
+_BIB_HEAD = b"% Written by the table command of MIL Bench, which may write it again.\n\n"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_selection(parser, "fair, or the only one stored")
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add = parser.add_argument_group("the table").add_argument
+    add("--format", type=str.lower, choices=["latex", "markdown", "csv"], default="latex", help="default: latex")
+    add("--ours", **many, metavar="MODEL", help="the last rows, under a rule (default: your own models)")
+    add("--rename", **many, default=[], metavar="NAME=TEXT", help="show a model or a dataset under another name")
+    add("--no-spread", action="store_true", help="leave out the ± and the intervals")
+    add("--mean", action="store_true", help="add the mean over datasets")
+    add("--rank", action="store_true", help="add the mean rank")
+    add("--transpose", action="store_true", help="a row for each dataset")
+    add("--split", type=str.lower, metavar="family|N", help="a table for each family, or for every N columns")
+    add("--cite", action="store_true", help="add citation keys")
+    add("--bib", type=Path, metavar="FILE", help="--cite, and write the references to this file")
+
+
+def _names(pairs: list[str]) -> dict[str, str]:
+    """A model's options have = too, so the name starts after the last one that belongs to them."""
+    found = {}
+    for pair in pairs:
+        if not (parts := re.fullmatch(r"([^:=]+(?::[^=]+=[^=,]+(?:,[^=]+=[^=,]+)*)?)=(.+)", pair, re.DOTALL)):
+            raise InputError(f"--rename takes NAME=TEXT, as in abmil=AB-MIL, not {pair!r}.")
+        found[parts[1]] = parts[2]
+    return found
+
+
+def _write_bib(path: Path, text: str) -> None:
+    if path.exists() and not path.read_bytes().startswith(_BIB_HEAD):
+        raise InputError(f"{path} exists, and this command did not write it. Give --bib another name.")
+    write_whole(path, _BIB_HEAD + text.encode())
+
+
+def execute(args: argparse.Namespace) -> int:
+    from mil_bench.report.bibliography import Bibliography
+    from mil_bench.report.collect import by_protocol, collect, grouped
+    from mil_bench.report.paper_table import Layout, paper_table, renamed
+    from mil_bench.report.render import tables
+    from mil_bench.report.selection import check_metrics, find_model, in_order, shown_metrics, versus_spec
+    from mil_bench.report.studies import divide
+
+    if args.split and (
+        args.format == "csv" or not (args.split == "family" or (args.split.isdecimal() and int(args.split)))
+    ):
+        raise InputError("--split takes family or a number of columns, and is for LaTeX and Markdown.")
+    parts = by_protocol(selected(args))
+    if len(parts) > 1 and "fair" not in parts:
+        raise InputError(
+            f"A table has one protocol and one task, and these results have {', '.join(parts)}. "
+            "Choose with --protocol or --datasets."
+        )
+    records = parts.get("fair") or next(iter(parts.values()))
+    check_metrics(args.metrics, {records[0].dataset.task})
+    datasets, models = (arguments.split_commas(names or []) for names in (args.datasets, args.models))
+    everything = collect(records)
+    table = in_order(everything.among(everything.rows) if models else divide(everything).main, datasets, models)
+    table = replace(table, notes=tuple(dict.fromkeys([*everything.notes, *table.notes])))
+    infos = [row.model for row in table.rows]
+    ours = [
+        model.spec for asked in arguments.split_commas(args.ours or []) for model in find_model(asked, infos, "--ours")
+    ]
+    versus = [row for row in table.rows if row.model.spec == versus_spec(args.versus, infos)]
+    if len(versus) > 1:
+        raise InputError(
+            f"--versus {args.versus} could be {' or '.join(row.label for row in versus)}. Use results with one."
+        )
+    layout = Layout(
+        shown_metrics(args.metrics, records)[: None if args.metrics else 1],
+        [row for row in table.rows if (row.model.spec in ours if ours else not row.model.revision.isdecimal())],
+        versus[0] if versus else None,
+        renamed(table, _names(args.rename)),
+        not args.no_spread,
+        args.mean,
+        args.rank,
+        args.transpose,
+        args.cite or bool(args.bib),
+    )
+    pieces = [paper_table(table, layout)]
+    if args.split == "family":
+        pieces = [
+            replace(
+                piece := paper_table(
+                    replace(table, columns=columns, cells={p: c for p, c in table.cells.items() if p[1] in columns}),
+                    layout,
+                ),
+                title=f"{piece.title}, {group}",
+            )
+            for group, columns in grouped(table.columns, lambda column: column.group).items()
+        ]
+    elif args.split:
+        pieces = tables.numbered(list(pieces[0].parts([0] + [1] * len(pieces[0].header), int(args.split))))
+    if args.bib:
+        _write_bib(args.bib, Bibliography.of(table).text)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    render = {"latex": tables.as_latex, "markdown": tables.as_markdown, "csv": lambda only: tables.as_csv(only[0])}
+    print(render[args.format](pieces), end="")
+    return 0

@@ -1,0 +1,149 @@
+"""One table for a paper, with its rows, columns and names as its author wants them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from mil_bench.errors import unknown
+from mil_bench.metrics import METRICS
+from mil_bench.report import captions, stats
+from mil_bench.report.bibliography import Bibliography
+from mil_bench.report.cells import Comparison, Row
+from mil_bench.report.document import ABSENT, Entry, Table, digits, number
+from mil_bench.report.ranking import Ranking
+from mil_bench.report.references import marks, meanings
+from mil_bench.report.scores import entry, problems, with_best, with_marks
+from mil_bench.report.sections.intervals import paired_difference
+from mil_bench.text import plain_name
+
+WORSE, BETTER = "•", "◦"
+
+
+@dataclass(frozen=True)
+class Layout:
+    metrics: Sequence[str]
+    ours: Sequence[Row] = ()  # last, under a rule
+    versus: Row | None = None
+    names: Mapping[str, str] = field(default_factory=dict)  # as `renamed` gives them
+    spread: bool = True
+    mean: bool = False
+    rank: bool = False
+    transposed: bool = False
+    cite: bool = False
+
+
+def renamed(comparison: Comparison, names: Mapping[str, str]) -> dict[str, str]:
+    """The new names, by the label of a row or a column."""
+    known = [(text, row.label) for row in comparison.rows for text in (row.model.spec, row.label)]
+    known += [(text, column.label) for column in comparison.columns for text in (column.name, column.label)]
+    found: dict[str, str] = {}
+    for asked, name in names.items():
+        if not (labels := [label for text, label in known if plain_name(text) == plain_name(asked)]):
+            raise unknown(
+                "name", asked, [text for text, _ in known], "--rename takes a model or a dataset of the table."
+            )
+        found |= dict.fromkeys(labels, name)
+    return found
+
+
+def _scores(comparison: Comparison, metric: str, layout: Layout, texts: dict[str, str]) -> list[list[Entry]]:
+    """A list of entries for each dataset."""
+    columns, sign = [], METRICS[metric].sign
+    for column in comparison.columns:
+        entries, base = [], comparison.cells.get((layout.versus, column)) if layout.versus else None
+        for row in comparison.rows:
+            found = entry(cell := comparison.cells.get((row, column)), lambda cell: cell.scores(metric), metric)
+            if not layout.spread and found.value is not None:
+                count = found.text[found.text.index(" (") :] if found.remark else ""
+                found = replace(found, text=digits(found.value) + count, spread=None, interval=None)
+            gap = paired_difference(base, cell, metric)
+            mark = (WORSE if sign * (gap.value or 0) > 0 else BETTER) * gap.bold
+            entries.append(with_marks(found, mark + (marks(cell, metric) if cell else ""), texts))
+        columns.append(with_best(entries, sign < 0, second=True))
+    return columns
+
+
+def _means(ranking: Ranking, layout: Layout, texts: dict[str, str]) -> list[Entry]:
+    labels, versus = ranking.means.index, layout.versus and layout.versus.label
+    gaps = {label: ranking.differences(versus, label) for label in labels if versus and label != versus}
+    tested = stats.holm({label: p for label, own in gaps.items() if (p := stats.wilcoxon(own)) is not None})
+    entries = []
+    for label, value in ranking.by_family(ranking.block).reindex(labels).items():
+        differs = value == value and tested.get(label, 1) < stats.ALPHA
+        mark = differs and (WORSE if ranking.sign * stats.signed_ranks(gaps[label]).sum() > 0 else BETTER)
+        entries.append(with_marks(number(value), mark or "", texts))
+    return with_best(entries, ranking.sign < 0, second=True)
+
+
+def paper_table(comparison: Comparison, layout: Layout) -> Table:
+    """The comparison's rows and columns are in their order, but for `ours`."""
+    others = [row for row in comparison.rows if row not in layout.ours]
+    comparison = replace(comparison, rows=[*others, *layout.ours])
+    names = layout.names
+    versus = names.get(layout.versus.label, layout.versus.label) if layout.versus else ""
+    texts = {WORSE: f"is significantly worse than {versus}", BETTER: f"is significantly better than {versus}"}
+    texts |= {
+        mark: text.replace("the majority row", "the majority class") for mark, text in meanings(comparison).items()
+    }
+
+    # A line is a dataset, the mean or the rank, under one metric, with an entry for each model.
+    lines: dict[tuple[int, str], dict[str, list[Entry]]] = {}
+    notes = [*comparison.notes, *problems(comparison)]
+    for metric in layout.metrics:
+        ranking, titles = Ranking.of(comparison, metric), [names.get(c.label, c.label) for c in comparison.columns]
+        found = list(zip(titles, _scores(comparison, metric, layout, texts), strict=True))
+        if layout.mean:
+            found.append(("Mean", _means(ranking, layout, texts)))
+        if layout.rank:
+            ranks = [number(rank, ".2f") for rank in ranking.standing.reindex(ranking.means.index)]
+            found.append(("Rank", with_best(ranks, lowest=True, second=True)))
+        for place, (title, entries) in enumerate(found):
+            lines.setdefault((place, title), {})[METRICS[metric].heading] = entries
+        if layout.mean or layout.rank:
+            notes += [f"For the mean and the rank: {note}" for note in ranking.notes]
+            notes += ["In the mean and the rank, each family of datasets counts alike."] * ranking.uneven
+
+    flat = [(title, heading, entries) for (_, title), own in lines.items() for heading, entries in own.items()]
+    shown = [each for *_, entries in flat for each in entries]
+    notes += ["A dash marks a cell with no result."] * (ABSENT in shown)
+    notes += ["Brackets give the folds in which a score is defined."] * any("defined in" in e.remark for e in shown)
+    notes += [f"A score marked {mark} {text}." for mark, text in texts.items() if any(text in e.remark for e in shown)]
+    notes += [_significance(versus, layout.mean and len(comparison.columns) >= stats.FEWEST_DATASETS)] * bool(versus)
+    models = [row.marked.replace(row.label, names.get(row.label, row.label), 1) for row in comparison.rows]
+    table = _arranged(flat, models, comparison, layout)
+    caption = captions.setting(comparison, *layout.metrics[: len(layout.metrics) == 1])
+    caption += f" {captions.spread(comparison) if layout.spread else 'Means over folds.'}"
+    caption += f" The best is in bold, and the second underlined.{captions.marks(comparison)}"
+    title = ", ".join(METRICS[metric].heading for metric in layout.metrics)
+    table = replace(table, title=title, caption=caption, notes=list(dict.fromkeys(notes)))
+    if not layout.cite:
+        return table
+    keys = Bibliography.of(comparison)
+    cited = zip(models, comparison.rows, strict=True)
+    return replace(
+        table, cites={m: keys.models[r.label] for m, r in cited if r.label in keys.models}, sources=keys.datasets
+    )
+
+
+def _significance(versus: str, over_datasets: bool) -> str:
+    return (
+        f"A difference from {versus} is significant where its paired 95% interval excludes zero (the corrected "
+        "resampled t-test, or on one test set a bootstrap), with no correction for the number of comparisons"
+        + "; for a mean, by Wilcoxon's test over datasets with Holm's correction" * over_datasets
+        + "."
+    )
+
+
+def _arranged(
+    lines: list[tuple[str, str, list[Entry]]], models: list[str], comparison: Comparison, layout: Layout
+) -> Table:
+    several = len(layout.metrics) > 1
+    if layout.transposed:
+        rows = [[Entry(title + f", {heading}" * several), *entries] for title, heading, entries in lines]
+        return Table(
+            "results", "", "", ["Dataset", *models], rows, rules=[len(comparison.columns) * len(layout.metrics)]
+        )
+    rows = [[Entry(model), *(entries[place] for *_, entries in lines)] for place, model in enumerate(models)]
+    header = ["Model", *(heading if several else title for title, heading, _ in lines)]
+    upper = ["", *(title for title, *_ in lines)] * several
+    rules = [len(models) - len(layout.ours)]
+    return Table("results", "", "", header, rows, together=len(layout.metrics), upper=upper, rules=rules)

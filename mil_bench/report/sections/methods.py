@@ -1,0 +1,50 @@
+"""A paragraph for a paper's methods, and the references that it needs."""
+
+from mil_bench.report import captions
+from mil_bench.report.bibliography import Bibliography
+from mil_bench.report.cells import Comparison
+from mil_bench.report.collect import grouped
+from mil_bench.report.context import Context
+from mil_bench.report.document import Section
+from mil_bench.report.render.escape import latex, markdown
+
+_FOLDS = {
+    "paper": "Folds are equal slices of one permutation of the bags, and features are not scaled.",
+    "fair": "Folds are stratified. Any scaling of features is fitted on the training fold alone.",
+}
+
+
+def paragraph(main: Comparison) -> str:
+    records = [record for cell in main.cells.values() for record in cell.records]
+    families = [f"{len(found)} {group}" for group, found in grouped(main.columns, lambda c: c.group).items()]
+    sentences = [
+        f"We compared {captions.count(len(main.rows), 'model')} on {captions.count(len(main.columns), 'dataset')}"
+        + f" ({', '.join(families)})" * any(column.listed for column in main.columns)
+        + " with MIL Bench.",
+        captions.setting(main),
+    ]
+    if seeds := sorted({record.settings["seed"] for record in records if not record.settings.get("own_splits")}):
+        sentences.append(_FOLDS["paper" if main.protocol == "paper" else "fair"])
+        sentences.append(f"Models with the same seed ({', '.join(map(str, seeds))}) share their folds.")
+    if not any(record.test_groups or record.design.get("grouped_by") for record in records):
+        known = all(column.domain != "own" for column in main.columns) or all(r.design for r in records)
+        sentences += ["Bags were not grouped."] * known
+    if main.protocol != "tuned":
+        sentences.append(
+            "The harness tuned no setting on these datasets; a method that searches as part of its own fitting did so "
+            "inside the training fold."
+        )
+    versions = grouped(
+        sorted({item for record in records for item in record.environment.get("versions", {}).items()}),
+        lambda item: item[0].replace("mil_bench", "MIL Bench"),
+    )
+    if versions:
+        listed = (f"{name} {' or '.join(version for _, version in found)}" for name, found in versions.items())
+        sentences.append(f"Versions: {', '.join(listed)}.")
+    return " ".join(sentences)
+
+
+def section(context: Context) -> Section:
+    text = paragraph(context.main)
+    files = {"methods.md": f"\ufeff{markdown(text)}\n", "methods.tex": f"{latex(text)}\n"}
+    return Section("Methods", [text], files={**files, "references.bib": Bibliography.of(context.main).text})

@@ -1,0 +1,162 @@
+"""GPUs that are not there: faked for the choice of a device, and simulated for whole folds."""
+
+import subprocess
+import sys
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+import mil_bench
+from harness.support import CPU, MODELS, ROOT, toy_dataset
+from mil_bench import InputError
+from mil_bench.runner import cluster
+from mil_bench.runner.local import fault_in_a_worker
+from mil_bench.training import devices
+from mil_bench.training.devices import find_devices, repeatably
+from mil_bench.training.trainer import timed
+
+TOO_OLD = "The NVIDIA driver on your system is too old"
+needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="fakes a GPU where there is none")
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    """Those whose number is put in the set do not work."""
+    broken, ones = set(), torch.ones
+
+    def on_a_gpu(*size, device):
+        if device.index in broken:
+            raise RuntimeError(f"{TOO_OLD}.\nPlease update it.")
+        return ones(*size)
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch, "ones", on_a_gpu)
+    return broken
+
+
+def test_auto_falls_back_with_one_line_and_cuda_stops_with_the_cause(two_gpus, caplog):
+    assert list(map(str, find_devices("auto"))) == ["cuda:0", "cuda:1"] and not caplog.messages
+    two_gpus.add(0)
+    assert list(map(str, find_devices("cuda"))) == ["cuda:1"]
+    two_gpus.add(1)
+    assert find_devices("auto") == [CPU]
+    assert caplog.messages == [f"cuda:0 does not work: {TOO_OLD}. Using {rest}." for rest in ("cuda:1", "the CPU")]
+    for name in ("cuda", "cuda:1"):
+        with pytest.raises(InputError, match=f"{TOO_OLD}. Use --device cpu"):
+            find_devices(name)
+
+
+@needs_no_gpu
+def test_a_run_tries_the_gpu_in_a_worker_and_goes_on_without_it(monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    records = mil_bench.run(toy_dataset(), "meanmil", epochs=1, folds=2, jobs=1, results=tmp_path, reports=None)
+    assert [record.environment["device"] for record in records] == ["cpu"] * 2 and "Using the CPU" in caplog.text
+    assert fault_in_a_worker(CPU) == ""
+
+
+def test_mps_is_taken_only_when_asked_for_and_called_untested(monkeypatch, caplog):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert torch.device("mps") not in find_devices("auto", lambda _: "")
+    assert find_devices("MPS", lambda _: "") == [torch.device("mps")] and "untested" in caplog.text
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(InputError, match="needs an Apple GPU"):
+        find_devices("mps")
+
+
+def test_a_clusters_workers_take_the_gpus_in_turn_and_a_dead_ones_is_free_again(two_gpus, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    locks = []
+
+    def new_worker(name="auto"):
+        slot, lock = cluster.claim_slot()
+        locks.append(lock)
+        monkeypatch.setattr(cluster, "_own_slot", lambda: (slot, lock))
+        return cluster.worker_device.__wrapped__(name).index
+
+    assert [new_worker() for _ in range(4)] == [0, 1, 0, 1]
+    locks[1].release()
+    assert [new_worker("cuda"), new_worker("cuda:1"), new_worker("cpu")] == [1, 1, None]
+
+
+def test_a_gpu_gets_deterministic_kernels_and_torch_is_left_as_it_was(monkeypatch):
+    def state():
+        strict = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+        return *strict, torch.backends.cudnn.conv.fp32_precision
+
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    before = state()
+    with repeatably(CPU):
+        assert state() == before
+    with pytest.raises(KeyError), repeatably(torch.device("cuda", 0)):
+        assert state() == (True, True, "ieee")
+        raise KeyError
+    assert state() == before
+
+
+def test_a_clock_waits_for_the_gpu_at_both_ends(monkeypatch):
+    events = []
+    monkeypatch.setattr(torch.cuda, "synchronize", events.append)
+    monkeypatch.setattr("time.perf_counter", lambda: events.append("clock") or 0.0)
+    with timed(gpu := torch.device("cuda", 1), []):
+        events.append("work")
+    assert events == [gpu, "clock", "work", gpu, "clock"]
+    devices.synchronize(CPU)
+    assert len(events) == 5
+
+
+def in_benchmarks(*words):
+    done = subprocess.run([sys.executable, *words], cwd=ROOT / "benchmarks", capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_every_model_agrees_with_the_cpu_and_runs_whole_folds_on_another_device():
+    """On a GPU where there is one."""
+    status, output = in_benchmarks("gpu.py", "--part", "agreement", "folds")
+    assert status == 0 and output.count(f"{len(MODELS)} of {len(MODELS)} passed") == 2, output
+
+
+FAULTY = """
+import sys, torch, gpu, mil_bench
+FAULTS = {
+    "mixed": lambda x: x + torch.zeros(2),
+    "host": lambda x: x + float(x.detach().numpy().sum() * 0),
+    "double": lambda x: x.double().float(),
+    "other": lambda x: x * (1 if x.is_cpu else 1.01),
+    "sound": lambda x: x * torch.tensor(2.0),
+}
+for name in FAULTS:
+    @mil_bench.register(name)
+    class Model(mil_bench.MILModel):
+        fault = staticmethod(FAULTS[name])
+        def __init__(self, in_dim, num_classes):
+            super().__init__()
+            self.layer = mil_bench.InputLinear(in_dim, num_classes)
+        def forward(self, bags):
+            return mil_bench.Output(self.fault(bags.mean(self.layer(bags))))
+sys.argv[1:] = ["--part", "agreement", "--models", *FAULTS]
+sys.exit(gpu.main())
+"""
+
+
+@needs_no_gpu
+def test_the_simulated_device_catches_what_it_should():
+    status, output = in_benchmarks("-c", FAULTY)
+    assert status == 1 and "1 of 5 passed" in output and "FAILED agreement: sound" not in output, output
+    assert all(cause in output for cause in ("on the CPU and on the simulated", "numpy", "no float64", "off the CPU's"))
+
+
+def test_bf16_has_its_own_key_and_is_refused_without_the_instructions(monkeypatch, tmp_path):
+    def keys(**flags):
+        monkeypatch.setattr("mil_bench.runner.work.Work.do", lambda _, jobs: [job.record for job in jobs])
+        records = mil_bench.run(toy_dataset(), ["abmil", "mind"], device="cpu", results=tmp_path, reports=None, **flags)
+        return records[0].key, records[-1].key, records[0].overrides
+
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    usual, short = keys(), keys(precision="bf16")
+    assert keys(precision="float32") == usual
+    assert short[0] != usual[0] and short[1:] == (usual[1], {"precision": "bf16"})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    for precision, message in (("bf16", "no bfloat16 instructions"), ("fp16", "float32 or bf16")):
+        with pytest.raises(InputError, match=message):
+            keys(precision=precision)

@@ -1,0 +1,131 @@
+"""Clean timings, the time left, and reading bags ahead."""
+
+import heapq
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import mil_bench
+from harness.support import CPU, MODELS, recipe_of, toy_dataset
+from mil_bench.cli import main
+from mil_bench.data.options import ReadOptions
+from mil_bench.data.scaling import Scaling
+from mil_bench.layers.reading import ReadAhead
+from mil_bench.runner.costs import is_known
+from mil_bench.runner.job import Outcome
+from mil_bench.runner.plan import in_order, plan
+from mil_bench.runner.progress import Forecast, RunProgress
+from mil_bench.store.folder import load_timings
+from mil_bench.training.placement import place
+from mil_bench.training.protocols import FAIR
+from mil_bench.training.settings import RunSettings
+from mil_bench.training.specs import parse_specs
+from mil_bench.training.trainer import Stepper, evaluate
+
+
+def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    scored = mil_bench.run("digits", ["abmil", "mind"], epochs=4, folds=2, jobs=1, device="cpu")
+    assert "those of the scored runs" in (tmp_path / "reports/local/fair/tables/time.md").read_text()
+    for models in (["abmil", "mind"], ["abmil"]):
+        assert main(["time", "--models", *models, "--epochs", "2", "--device", "cpu"]) == 0
+        output = capsys.readouterr()
+        assert "Peak MB" in output.out and f"0 already stored and reused, {len(models)} to train" in output.err
+    neural, _ = load_timings("results/local")
+    assert (len(neural.history["ms"]), neural.settings["epochs"], neural.environment["workers"]) == (2, 30, 1)
+    assert mil_bench.load_results() == sorted(scored, key=lambda record: record.place)
+    assert main(["pack"]) == main(["report"]) == 0
+    table = pd.read_csv("reports/local/fair/tables/time.csv", index_col=0).loc["ABMIL"]
+    assert table["Epoch (ms)"] == pytest.approx(np.median(neural.history["ms"]))
+    assert table["Training a fold (s)"] == pytest.approx(neural.seconds["setup"] + 4 * table["Epoch (ms)"] / 1000)
+    assert table["Peak MB"] == neural.environment["peak_mb"] > 0
+    assert "Times come from bench.py time" in (tmp_path / "reports/local/fair/tables/time.md").read_text()
+    assert [path.name for path in (tmp_path / "reports/local").iterdir() if path.is_dir()] == ["fair"]
+
+
+def test_every_model_has_a_cost():
+    """If this fails, add its timings with `make timing`."""
+    assert [name for name in mil_bench.list_models("all") if not is_known(name)] == []
+    assert is_known(MODELS[0]) and not is_known("mine")
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    datasets = [replace(toy_dataset(bags, width=100), name=str(bags)) for bags in (100, 200, 400)]
+    return in_order(list(plan(datasets, parse_specs(["paper"], FAIR, {}), RunSettings(), ReadOptions())))
+
+
+def test_one_fold_of_each_model_comes_first_and_then_the_longest(jobs):
+    assert len({job.record.model.name for job in jobs[:20]}) == 20
+    assert [job.cost for job in jobs[20:]] == sorted((job.cost for job in jobs[20:]), reverse=True)
+
+
+@pytest.mark.parametrize(("machine", "workers"), [(0.1, 4), (1, 1), (4, 2), (3, 8)])
+def test_after_a_tenth_of_the_work_the_time_left_is_within_a_factor_of_1_5(jobs, machine, workers):
+    """On a machine of another speed, where each model and fold is off by its own factor, and first folds load code."""
+    random = np.random.default_rng(0)
+    paces = {job.record.model.name: machine * random.lognormal(0, 0.4) for job in jobs[:20]}
+    free, ends = [0.0] * workers, []
+    for number, job in enumerate(jobs):
+        seconds = job.cost * paces[job.record.model.name] * random.lognormal(0, 0.2) + machine * (number < 20) / 2
+        ends.append((heapq.heappop(free) + seconds, number, seconds))
+        heapq.heappush(free, ends[-1][0])
+    forecast, total = Forecast(jobs), max(free)
+    for now, number, seconds in sorted(ends):
+        forecast.finish(Outcome(jobs[number].record, seconds=seconds))
+        if 0.1 * total < now < 0.9 * total:
+            assert 1 / 1.5 < forecast.seconds_left(workers) / (total - now) < 1.5
+
+
+def test_only_a_long_run_is_told_its_length_beforehand(jobs, tmp_path, capsys):
+    for part, told in ((jobs, True), (jobs[-2:], False)):
+        with RunProgress(part, lambda: 2, tmp_path / "log", quiet=False):
+            assert ("min on 2 workers" in capsys.readouterr().err) is told
+
+
+class Watched:
+    """Bags that note which thread reads them."""
+
+    def __init__(self, bags):
+        self.bags, self.sizes, self.width, self.readers = bags, bags.sizes, bags.width, []
+
+    def __len__(self):
+        return len(self.bags)
+
+    def __getitem__(self, index):
+        self.readers.append(threading.current_thread())
+        return self.bags[index]
+
+
+def test_bags_on_disk_are_read_once_ahead_of_their_use_and_train_alike(monkeypatch):
+    dataset, found = toy_dataset(20), []
+    monkeypatch.setattr("mil_bench.layers.reading.AHEAD_BYTES", 300)
+    for limit in (2**30, 0):
+        monkeypatch.setattr("mil_bench.training.placement.RESIDENT_BYTES", limit)
+        bags = replace(place(watched := Watched(dataset.bags), Scaling(False), CPU), labels=dataset.labels)
+        torch.manual_seed(0)
+        model = mil_bench.create_model("abmil", 6, 2)
+        loss = Stepper(model, bags, recipe_of(model), np.random.default_rng(0))()
+        found.append((loss, evaluate(model, bags).logits.tolist()))
+    assert found[0] == found[1]
+    assert len(watched.readers) == 40 and threading.current_thread() not in watched.readers
+
+
+def test_reading_ahead_holds_little_and_a_fault_reaches_the_fold(monkeypatch):
+    def read(index):
+        begun.append(index)
+        return np.ones(1) / [1][index == 3]
+
+    monkeypatch.setattr("mil_bench.layers.reading.AHEAD_BYTES", 25)
+    begun, reader = [], ReadAhead(read, np.full(9, 10))
+    reader.expect(range(9))
+    reader.take(1)
+    reader.take(2)
+    with pytest.raises(IndexError):
+        reader.take(3)
+    reader.take(4)
+    assert reader.take(8) == 1 and set(begun) <= {0, 1, 2, 3, 4, 5, 8}

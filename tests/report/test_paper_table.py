@@ -1,0 +1,163 @@
+"""`bench.py table`, and its references."""
+
+import csv
+import io
+import re
+from dataclasses import replace
+
+import pytest
+
+from mil_bench import registry
+from mil_bench.cli import main
+from mil_bench.listings import groups
+from mil_bench.report.bibliography import Bibliography
+from mil_bench.report.collect import collect
+from mil_bench.store.folder import save
+from report.reading import compile_latex
+from report.synthetic import SEVEN, cell, cells, failed, scored
+
+MINE = "a_b & 50%"
+
+
+def cited(records, citation, **more):
+    return [replace(record, model=replace(record.model, citation=citation, **more)) for record in records]
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def printed(records, *flags, status=0):
+        monkeypatch.setattr("mil_bench.store.folder.load_results", lambda _: records)
+        assert main(["table", *flags]) == status
+        output = capsys.readouterr()
+        return output.err if status else output.out
+
+    return printed
+
+
+def grid(markdown):
+    lines = [[part.strip() for part in line.strip("|").split("|")] for line in markdown.splitlines() if line[:1] == "|"]
+    return [lines[0], *lines[2:]]
+
+
+LEVELS = {"abmil": 0.7, "gdfmil": 0.8, "mind": 0.6, "wikg": 0.7}
+SMALL = [record for name, level in LEVELS.items() for data in SEVEN for record in scored(name, data, level)]
+
+
+@pytest.mark.parametrize("flags", [[], ["--metrics", "acc", "auc"], ["--transpose"]], ids=str)
+def test_41_models_by_13_datasets_fit_a_two_column_paper(table, tmp_path, flags):
+    records = cited(cells([MINE], groups()["news"], revision="source:0"), "O'Neil & {Co}, 100% ours, 2027 @{")
+    for entry in map(registry.find, registry.list_models("all")[:40]):
+        model = entry.model_class
+        records += cited(cells([entry.name], groups()["news"]), model.citation, display_name=model.display_name)
+    text = table(records, "--bib", "refs.bib", "--mean", "--rank", "--versus", MINE, *flags)
+    assert text.count(r"\begin{table*}") == 1
+    printed = compile_latex(text, tmp_path, "refs")
+    assert re.search(r"a.b & 50%", printed) and "Tomczak" in printed and "{Co}" in printed
+    keys = set(re.findall(r"\\cite\{(\w+)\}", text))
+    assert keys == set(re.findall(r"@\w+\{(\w+),", (tmp_path / "refs.bib").read_text())) and len(keys) > 30
+    if not flags:
+        assert re.search(r"\\midrule\na\\_b \\& 50\\%.*\n\\bottomrule", text)
+
+
+def test_order_names_and_stress_are_the_authors(table):
+    flags = "--format markdown --no-spread --models mind gdfmil wikg abmil --datasets fox news.aa --ours gdf-mil"
+    assert grid(table(SMALL, *flags.split(), "--mean", "--rank", "--rename", "gdfmil=Ours (k=2)", "FOX=Fox")) == [
+        ["Model", "Fox", "news.aa", "Mean", "Rank"],
+        ["MInD", "0.600", "0.600", "0.600", "4.00"],
+        ["WiKG†", *["<u>0.700</u>"] * 3, "<u>2.50</u>"],
+        ["ABMIL", *["<u>0.700</u>"] * 3, "<u>2.50</u>"],
+        ["Ours (k=2)†", *["**0.800**"] * 3, "**1.00**"],
+    ]
+
+
+def test_a_model_with_options_can_be_renamed_and_named_last_within_a_group(table):
+    records = SMALL + cell(options={"lr": 0.1, "width": 8})
+    flags = ["--models", "paper", "abmil:lr=0.1,width=8", "abmil", "--rename", "abmil:lr=0.1,width=8=Small"]
+    assert [row[0] for row in grid(table(records, "--format", "markdown", *flags))[1:]] == [
+        *("WiKG†", "GDF-MIL†", "Small", "ABMIL"),
+    ]
+
+
+def test_marks_follow_the_paired_interval_and_the_metrics_direction(table):
+    levels = {name: [level] for name, level in LEVELS.items()} | {"dsmil": [0.55, 0.95, 0.6, 0.9, 0.7]}
+    records = [r for name, own in levels.items() for data in groups()["news"] for r in scored(name, data, *own)]
+    text = table(
+        records, *["--format", "markdown", "--versus", "abmil", "--mean", "--no-spread", "--metrics", "acc", "ece"]
+    )
+    header, *rows = grid(text)
+    assert header[1:3] == ["news.aa Accuracy", "news.aa Expected calibration error"]
+    found = {row[0]: ["".join(re.findall("[•◦]", each)) for each in (row[1], row[2], row[-2])] for row in rows}
+    assert found.pop("GDF-MIL†") == ["◦"] * 3 and found.pop("MInD") == ["•"] * 3
+    assert found == {"ABMIL": [""] * 3, "WiKG†": [""] * 3, "DSMIL": ["", "", "◦"]}
+    assert "marked • is significantly worse than ABMIL" in text and "no correction for the number" in text
+
+
+def test_transposed_csv_has_the_unrounded_numbers_and_the_reason_for_a_gap(table):
+    first, *rest = cell("dsmil", "fox")
+    records = [*scored("=1+1", "fox", 0.5, 0.6, 0.7, 0.8, 0.95), failed(first), *rest]
+    (line,) = csv.DictReader(io.StringIO(table(records, "--format", "csv", "--transpose")))
+    assert (line["Dataset"], line["'=1+1"], line["DSMIL"]) == ("fox", "0.71", "failed 1/5")
+    assert float(line["'=1+1 sd"]) == pytest.approx(0.174642492) and line["DSMIL note"] == "the loss is NaN"
+
+
+def test_it_is_split_only_when_asked(table, tmp_path):
+    counts = [table(SMALL, *flags).count(r"\caption") for flags in ([], ["--split", "family"], ["--split", "3"])]
+    assert counts == [1, 4, 3]
+    assert "Newsgroups" in compile_latex(table(SMALL, "--split", "family", "--metrics", "acc", "f1"), tmp_path)
+
+
+def test_fair_is_the_default_protocol_and_a_paper_table_says_that_it_is_optimistic(tmp_path, capsys):
+    for record in cell() + cell(protocol="paper"):
+        save(tmp_path, record)
+    for flags, words in (([], "the last epoch"), (["--protocol", "paper"], "optimistic")):
+        assert main(["table", "--results", str(tmp_path), *flags]) == 0
+        assert words in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--rename abmill=X", "Did you mean 'abmil'"),
+        ("--rename abmil", "NAME=TEXT"),
+        ("--ours nobody", "--ours takes one of"),
+        ("--versus wikg --models abmil mind", "--versus takes one of"),
+        ("--split 0", "--split takes"),
+        ("--split family --format csv", "for LaTeX and Markdown"),
+        ("--metrics cindex", "is for survival"),
+        ("--bib mine.bib", "did not write it"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_lost(table, tmp_path, flags, message):
+    (tmp_path / "mine.bib").write_text("@misc{mine}")
+    assert message in table(SMALL, *flags.split(), status=2)
+    assert (tmp_path / "mine.bib").read_text() == "@misc{mine}"
+
+
+@pytest.mark.parametrize(
+    ("citation", "entry"),
+    [
+        (
+            "Fourkioti, De Vries and Bakal, Red, Green: Blue, ICLR 2024",
+            "@inproceedings{fourkioti2024red, author = {{Fourkioti} and {De Vries} and {Bakal}}, "
+            "title = {{Red, Green: Blue}}, booktitle = {ICLR}, year = {2024}, }",
+        ),
+        (
+            "Gärtner et al., Sets, IEEE TMI 2025",
+            r"@article{gartner2025sets, author = {{G\"{a}rtner} and others}, title = {{Sets}}, journal = {IEEE TMI}, "
+            "year = {2025}, }",
+        ),
+        ("Ray and Craven, 2005", "@misc{ray2005, author = {{Ray} and {Craven}}, year = {2005}, }"),
+        ("arXiv:2701.00001", "@misc{arxiv, key = {arxiv}, note = {arXiv:2701.00001}, }"),
+        ("Classical pooling", ""),
+    ],
+)
+def test_an_entry_has_the_fields_of_its_citation_and_no_others(citation, entry):
+    assert " ".join(Bibliography.of(collect(cited(cell(dataset="own"), citation))).text.split()) == entry
+
+
+def test_every_built_in_citation_with_a_year_has_its_authors_title_and_venue():
+    for name in registry.list_models():
+        text = Bibliography.of(collect(cited(cell(dataset="own"), registry.find(name).model_class.citation))).text
+        assert (name in ("meanmil", "maxmil")) != bool(re.search("author.*title.*(booktitle|journal)", text, re.DOTALL))
