@@ -29,7 +29,7 @@ def main() -> None:
     print(f"The command took {time.perf_counter() - began:.0f} s, and its folds {end - start:.0f} s.")
     print(f"The first estimate was {first} s.")
     print(
-        f"From a tenth to nine tenths of the way, estimates were {min(ratios):.2f} to {max(ratios):.2f} times the truth."
+        f"From 10% to 90% of the way, estimates were {min(ratios):.2f} to {max(ratios):.2f} times the truth."
     )
 
 

@@ -63,7 +63,7 @@ class Forecast:
         """Folds that other workers have begun count half."""
         total = sum(cost * self._pace(cell) for cell, cost in self.to_do.items() if cost > 1e-6)
         first = [job.cost * self._pace(_cell(job.record)) for job in islice(self.waiting.values(), workers)]
-        begun = sum(first[:-1]) / 2 if self.done else 0
+        begun = sum(first[: workers - 1]) / 2 if self.done else 0
         return max((total - begun) / max(len(first), 1), max(first, default=0) / 2)
 
 
