@@ -3,9 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
-STUDY = $(VENV)/bin/python bench.py --results results/reference
-TIMING = $(VENV)/bin/python bench.py --results results/reference-timing --datasets news.aa elephant musk1 --jobs 1
+BENCH = $(VENV)/bin/python bench.py
+STUDY = $(BENCH) --results results/study --reuse reference results/core
 FOUR = news.aa news.cwx news.mf news.rsb
+# The three with the most positive bags.
+BIRDS = birds.browncreeper birds.pacificslopeflycatcher birds.chestnutbackedchickadee
+MODELS = all
+KIDNEY ?= datasets/tcga-kidney
 
 .PHONY: bench test lint gpu study timing report
 
@@ -24,22 +28,28 @@ lint: $(VENV)/.installed-test
 gpu: $(VENV)/.installed
 	$(VENV)/bin/python benchmarks/gpu.py $(ARGS)
 
-# Trains whatever results/reference lacks.
+# Trains whatever results/study lacks, the most important first. KIDNEY holds slides.csv, outcomes.csv and features/.
 study: $(VENV)/.installed
 	$(STUDY) --datasets paper --models all
+	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
+	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
+	$(STUDY) --datasets core --models paper --protocol tuned
+	$(STUDY) --datasets core --models all --protocol tuned
+	$(STUDY) --datasets $(KIDNEY)/slides.csv --features $(KIDNEY)/features --models all
+	$(STUDY) --datasets $(KIDNEY)/outcomes.csv --features $(KIDNEY)/features --models all \
+		--time-column survival_months --censored-column censorship
+	$(STUDY) --datasets protein $(BIRDS) --models all
 	$(STUDY) --datasets $(FOUR) --models gdfmil abmil maxmil meanmil dsmil clamsb --protocol paper
 	$(STUDY) --datasets musk1 elephant --models gdfmil --protocol paper
 	$(STUDY) --datasets news.aa --models dgrmil --protocol paper
 	$(STUDY) --datasets news.rsh musk1 musk2 tiger --models tadgraph --protocol paper
-	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
-	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
-	$(VENV)/bin/python bench.py pack --results results/reference
+	$(BENCH) pack --results results/study
 
-# Run it on an idle machine. Fewer epochs would shorten BagGraph's first stage and RGMIL's search.
+# Run it on an idle machine. It also renews the table behind the time left.
 timing: $(VENV)/.installed
-	$(TIMING) --models all --epochs 3
-	$(TIMING) --models baggraph rgmil
-	$(VENV)/bin/python bench.py pack --results results/reference-timing
+	$(BENCH) time --results results/study --datasets digits musk1 elephant news.aa web7 --epochs 3 --models $(MODELS)
+	$(BENCH) pack --results results/study
+	$(VENV)/bin/python benchmarks/fit_costs.py results/study
 
 report: $(VENV)/.installed
 	$(VENV)/bin/python bench.py report --results results/reference --timings results/reference-timing \

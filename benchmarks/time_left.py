@@ -28,9 +28,7 @@ def main() -> None:
     ratios = [left / (end - now) for now, left in estimates if 0.1 <= (now - start) / (end - start) <= 0.9]
     print(f"The command took {time.perf_counter() - began:.0f} s, and its folds {end - start:.0f} s.")
     print(f"The first estimate was {first} s.")
-    print(
-        f"From 10% to 90% of the way, estimates were {min(ratios):.2f} to {max(ratios):.2f} times the truth."
-    )
+    print(f"From 10% to 90% of the way, estimates were {min(ratios):.2f} to {max(ratios):.2f} times the truth.")
 
 
 if __name__ == "__main__":

@@ -65,7 +65,9 @@ def test_train_and_predict():
     assert names["search"].best_score_ > 0.6
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for file, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -73,6 +75,11 @@ def test_links_lead_somewhere(page):
         if section:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert section in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_a_table_for_your_paper(capsys):
+    run_commands("reports.md")
+    assert "Ilse" in Path("mil.bib").read_text() and "news.tpmis" in capsys.readouterr().out
 
 
 def test_tasks():

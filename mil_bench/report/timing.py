@@ -12,7 +12,18 @@ from mil_bench.store.record import TIMING, Record
 
 PEAK = "Peak MB is the most memory that a fold added, to the GPU's tensors or else to its worker."
 # The overrides in which a timing may differ from the scored run.
-_OF_A_TIMING_RUN = {"epochs", "folds", "seed", "lr", "patience", "trials", "splits", "select"}
+_OF_A_TIMING_RUN = {
+    "epochs",
+    "folds",
+    "seed",
+    "lr",
+    "patience",
+    "trials",
+    "splits",
+    "select",
+    "class_weights",
+    "survival_loss",
+}
 
 
 @dataclass(frozen=True)

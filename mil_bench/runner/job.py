@@ -95,6 +95,8 @@ def _run(job: Job, entry: Entry, device: torch.device) -> tuple[dict[str, Any], 
 
 def _attempt(job: Job, device: torch.device, workers: int) -> Outcome:
     try:
+        if device.type == "cuda":  # for good, or freeing its cache would open the first GPU too
+            torch.cuda.set_device(device)
         with threadpool_limits(1), warnings.catch_warnings(record=True) as caught, received(job.model) as entry:
             fields, model = _run(job, entry, device)
         fields["environment"] = environment(device, workers) | fields.get("environment", {})
