@@ -86,7 +86,7 @@ def add_device(parser: Any) -> None:
 
 def add_precision(parser: Any) -> None:
     parser.add_argument(
-        "--precision", type=str.lower, metavar="bf16", help="train the linear layers in bfloat16 (default: float32)"
+        "--precision", type=str.lower, metavar="bf16", help="train with large products in bfloat16 (default: float32)"
     )
 
 

@@ -15,6 +15,7 @@ from mil_bench.cli import arguments
 from mil_bench.cli.report import add_selection, selected
 from mil_bench.errors import InputError
 from mil_bench.files import write_whole
+from mil_bench.store.record import Record
 
 _BIB_HEAD = b"% Written by the table command of MIL Bench, which may write it again.\n\n"
 
@@ -40,9 +41,20 @@ def _names(pairs: list[str]) -> dict[str, str]:
     found = {}
     for pair in pairs:
         if not (parts := re.fullmatch(r"([^:=]+(?::[^=]+=[^=,]+(?:,[^=]+=[^=,]+)*)?)=(.+)", pair, re.DOTALL)):
-            raise InputError(f"--rename takes NAME=TEXT, as in abmil=AB-MIL, not {pair!r}.")
+            raise InputError(f"--rename takes NAME=TEXT, as in my_model=Ours, not {pair!r}.")
         found[parts[1]] = parts[2]
     return found
+
+
+def _cited(record: Record) -> Record:
+    """Records of format 1 hold no citation, so a built-in model's comes from its declaration today."""
+    if record.model.citation or not record.model.revision.isdecimal():
+        return record
+    from mil_bench import registry
+
+    if record.model.name not in registry.pins():
+        return record
+    return replace(record, model=replace(record.model, citation=registry.find(record.model.name).model_class.citation))
 
 
 def _write_bib(path: Path, text: str) -> None:
@@ -72,7 +84,8 @@ def execute(args: argparse.Namespace) -> int:
     records = parts.get("fair") or next(iter(parts.values()))
     check_metrics(args.metrics, {records[0].dataset.task})
     datasets, models = (arguments.split_commas(names or []) for names in (args.datasets, args.models))
-    everything = collect(records)
+    cite = args.cite or bool(args.bib)
+    everything = collect(list(map(_cited, records)) if cite else records)
     table = in_order(everything.among(everything.rows) if models else divide(everything).main, datasets, models)
     table = replace(table, notes=tuple(dict.fromkeys([*everything.notes, *table.notes])))
     infos = [row.model for row in table.rows]
@@ -93,7 +106,7 @@ def execute(args: argparse.Namespace) -> int:
         args.mean,
         args.rank,
         args.transpose,
-        args.cite or bool(args.bib),
+        cite,
     )
     pieces = [paper_table(table, layout)]
     if args.split == "family":

@@ -111,7 +111,11 @@ def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
     assert not any(record.error for record in records)
     assert "mind is left out of survival: its SVM is a classifier" in capsys.readouterr().err
     reports = Path("reports/local")
-    assert sorted(path.name for path in reports.iterdir()) == ["tuned", "tuned-regression", "tuned-survival"]
+    assert sorted(path.parent.name for path in reports.glob("*/index.html")) == [
+        "tuned",
+        "tuned-regression",
+        "tuned-survival",
+    ]
     table = pd.read_csv(reports / "tuned-regression/tables/comparison-rmse.csv", index_col=0)["regression"]
     assert table.index.tolist() == ["ABMIL", "CLAM-SB (lr=1e-07)§", "ensemble", "constant"]
     assert table["ABMIL"] < 0.75 * table["constant"]
