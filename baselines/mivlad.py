@@ -36,6 +36,21 @@ from .parts.classical import (
 CENTRES, COSTS, INSTANCES, COMPONENTS = (2, 1, 3, 4, 5), (0.05, 1.0, 10.0), 4096, 128
 
 
+def linear_svm(codes: np.ndarray, labels: np.ndarray, cost: float, fold: TrainingFold, seed: int) -> np.ndarray:
+    """(4) The weights [problems, length] for codes [bags, length].
+
+    The dual sees only inner products, so long codes are solved in a basis of their span, with a coordinate a bag.
+    """
+    from sklearn.svm import LinearSVC
+
+    dual = len(codes) < codes.shape[1]
+    svm = LinearSVC(C=cost, dual=dual, fit_intercept=False, class_weight=fold.class_weights, random_state=seed)
+    if not dual:
+        return fit_quietly(svm, codes, labels).coef_
+    span, coordinates = np.linalg.qr(codes.T)
+    return fit_quietly(svm, coordinates.T, labels).coef_ @ span.T
+
+
 @register("mivlad")
 class MIVLAD(MILModel):
     display_name = "miVLAD"
@@ -77,7 +92,6 @@ class MIVLAD(MILModel):
 
     def fit(self, fold: TrainingFold) -> dict[str, Any]:
         from sklearn.decomposition import PCA
-        from sklearn.svm import LinearSVC
 
         train, labels, seed = fold.train, fold.train.classes, int(fold.random.integers(2**31))
         instances = train.sample_instances(INSTANCES, fold.random)[0].cpu().double().numpy()
@@ -98,8 +112,7 @@ class MIVLAD(MILModel):
             """(3) and (4) as one linear map."""
             low, span = tables[encoding][bags].min(0), np.ptp(tables[encoding][bags], axis=0)
             scale = np.where(span > 1e-3, 1 / span.clip(1e-3), 0)  # a smaller span is the root of a rounding error
-            svm = LinearSVC(C=cost, fit_intercept=False, class_weight=fold.class_weights, random_state=seed)
-            weight = fit_quietly(svm, (tables[encoding][bags] - low) * scale, labels[bags]).coef_ * scale
+            weight = linear_svm((tables[encoding][bags] - low) * scale, labels[bags], cost, fold, seed) * scale
             return weight, -weight @ low
 
         def predict(setting: tuple[tuple[bool, int], float], bags: np.ndarray, held: np.ndarray) -> np.ndarray:

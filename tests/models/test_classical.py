@@ -1,6 +1,7 @@
-"""MInD, MILES and StatsForest against the same steps in SciPy and scikit-learn."""
+"""MInD, MILES, StatsForest and miVLAD's SVM against the same steps in SciPy and scikit-learn."""
 
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from baselines import miles, mind, statsforest
+from baselines import miles, mind, mivlad, statsforest
 from baselines.parts import classical
 from mil_bench import create_model
 from mil_bench.training import trainer
@@ -155,3 +156,14 @@ def test_a_class_that_the_fold_lacks_is_never_predicted():
 def test_an_unfitted_model_says_so(name):
     with pytest.raises(RuntimeError, match="must be fitted"):
         create_model(name, in_dim=4, num_classes=2)(UNSEEN)
+
+
+@CLASSES
+@pytest.mark.parametrize("length", [6, 24, 500])
+def test_the_svm_of_mivlad_is_that_of_the_whole_codes(classes, length):
+    codes, labels = np.random.default_rng(0).random((24, length)), np.arange(24) % classes
+    codes[1], codes[2] = codes[0], 0  # so that the span is smaller than the number of bags
+    weights = dict(enumerate([1.0, 3.0, 0.5][:classes]))
+    plain = LinearSVC(C=0.05, fit_intercept=False, class_weight=weights, random_state=1).fit(codes, labels)
+    ours = mivlad.linear_svm(codes, labels, 0.05, SimpleNamespace(class_weights=weights), 1)
+    np.testing.assert_allclose(ours, plain.coef_, atol=1e-9)
