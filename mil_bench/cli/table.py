@@ -9,13 +9,15 @@ import re
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mil_bench.cli import arguments
 from mil_bench.cli.report import add_selection, selected
 from mil_bench.errors import InputError
 from mil_bench.files import write_whole
-from mil_bench.store.record import Record
+
+if TYPE_CHECKING:
+    from mil_bench.store.record import Record
 
 _BIB_HEAD = b"% Written by the table command of MIL Bench, which may write it again.\n\n"
 
@@ -46,7 +48,7 @@ def _names(pairs: list[str]) -> dict[str, str]:
     return found
 
 
-def _cited(record: Record) -> Record:
+def _cited(record: "Record") -> "Record":
     """Records of format 1 hold no citation, so a built-in model's comes from its declaration today."""
     if record.model.citation or not record.model.revision.isdecimal():
         return record
