@@ -4,7 +4,7 @@ VENV ?= .venv
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
 BENCH = $(VENV)/bin/python bench.py
-STUDY = $(BENCH) --results results/study --reuse reference results/core
+STUDY = $(BENCH) --results results/study --reuse reference
 FOUR = news.aa news.cwx news.mf news.rsb
 # The three with the most positive bags.
 BIRDS = birds.browncreeper birds.pacificslopeflycatcher birds.chestnutbackedchickadee
@@ -28,7 +28,8 @@ lint: $(VENV)/.installed-test
 gpu: $(VENV)/.installed
 	$(VENV)/bin/python benchmarks/gpu.py $(ARGS)
 
-# Trains whatever results/study lacks, the most important first. KIDNEY holds slides.csv, outcomes.csv and features/.
+# Gathers the whole study in results/study, the most important first, and trains what the package lacks. Copy a pack
+# to results/reference once its cells are whole. KIDNEY holds slides.csv, outcomes.csv and features/.
 study: $(VENV)/.installed
 	$(STUDY) --datasets paper --models all
 	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
@@ -47,13 +48,12 @@ study: $(VENV)/.installed
 
 # Run it on an idle machine. It also renews the table behind the time left.
 timing: $(VENV)/.installed
-	$(BENCH) time --results results/study --datasets digits musk1 elephant news.aa web7 --epochs 3 --models $(MODELS)
-	$(BENCH) pack --results results/study
-	$(VENV)/bin/python benchmarks/fit_costs.py results/study
+	$(BENCH) time --results results/reference --datasets digits musk1 elephant news.aa web7 --epochs 3 --models $(MODELS)
+	$(BENCH) pack --results results/reference
+	$(VENV)/bin/python benchmarks/fit_costs.py results/reference
 
 report: $(VENV)/.installed
-	$(VENV)/bin/python bench.py report --results results/reference --timings results/reference-timing \
-		--reports reports/reference
+	$(BENCH) report --results results/reference --reports reports/reference
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)

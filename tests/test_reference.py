@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ import pytest
 
 import mil_bench
 from mil_bench.cli import main
-from mil_bench.store.folder import REFERENCE
-from mil_bench.training.protocols import FAIR
+from mil_bench.store.folder import REFERENCE, load_timings
+from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.specs import parse_spec
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +30,8 @@ def records():
 
 def test_every_stored_cell_is_whole(records):
     packs = list(RESULTS.rglob("*.xz"))
-    assert len(records) == sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in packs) > 0  # none is damaged
+    lines = sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in packs)
+    assert len(records) + len(load_timings([RESULTS])) == lines > 0  # none is damaged
     assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 15e6 and RESULTS.resolve() == REFERENCE.resolve()
     assert not [record for record in records if record.error]
     folds = {}
@@ -43,12 +45,13 @@ def test_every_stored_cell_is_whole(records):
 def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(records):
     """If this fails, run `make study timing report`, or list the model in docs/results.md."""
     changed = set()
-    for record in {record.model.spec: record for record in records if record.protocol == "fair"}.values():
-        spec = parse_spec(record.model.spec, FAIR, {})
+    for record in {(record.protocol, record.model.spec): record for record in records}.values():
+        spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})
         if spec.info.revision != record.model.revision or not spec.recipe.stored().items() <= record.settings.items():
-            changed.add(record.model.variant_of or record.model.name)
+            changed.add((record.protocol, record.model.variant_of or record.model.name))
     (paragraph,) = [text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if "no longer match" in text]
-    assert set(re.findall(r"`([a-z]+)`", paragraph)) == changed
+    protocol, *models = re.findall(r"`([a-z]+)`", paragraph)
+    assert {(protocol, model) for model in models} == changed
 
 
 def test_the_report_follows_from_the_results(tmp_path):
@@ -58,21 +61,30 @@ def test_the_report_follows_from_the_results(tmp_path):
         paths = [path for path in folder.rglob("*") if path.suffix in (".md", ".tex", ".csv", ".bib")]
         return {path.relative_to(folder): path.read_bytes() for path in paths}
 
-    assert main(["report", "--results", "reference", "--timings", f"{RESULTS}-timing", "--reports", str(tmp_path)]) == 0
+    assert main(["report", "--results", "reference", "--reports", str(tmp_path)]) == 0
     rebuilt, committed = texts(tmp_path), texts(REPORTS)
     assert rebuilt
     assert sorted(path for path in rebuilt | committed if rebuilt.get(path) != committed.get(path)) == []
 
 
-def test_the_readme_shows_the_reports_summary():
-    summary = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv").iloc[:, :5]
+def test_the_readme_shows_the_leading_rows_of_the_summary():
+    summary = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv").iloc[:8, :5]
     rows = "".join("| {} | {:.3f} | {:.2f} | {:.3f} | {:.2f} |\n".format(*row) for row in summary.to_numpy())
     assert f"|---|\n{rows}\n" in (ROOT / "README.md").read_text()
 
 
-def test_true_ties_share_their_rank():
-    ranks = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv", index_col=0)["Rank, overall"].round(2)
-    assert ranks[["ABMIL", "MInD", "RGMIL†", "TransMIL"]].tolist() == [8.90, 9.85, 10.71, 14.71]
+def test_true_ties_share_their_rank(records):
+    """Equal accuracies can differ in the last bit when summed as floats, so rank exact fractions."""
+    totals = {}
+    for record in records:
+        model = record.model
+        if (record.protocol, record.repeat, model.spec) == ("fair", 0, model.name) and not model.variant_of:
+            right = int((np.argmax(record.probabilities, 1) == record.labels).sum())
+            cell = totals.setdefault(record.dataset.name, {})
+            cell[model.name] = cell.get(model.name, 0) + Fraction(right, len(record.labels))
+    exact = pd.DataFrame(totals).astype(float).rank(ascending=False).mean(axis=1)
+    reported = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv")["Rank, overall"].dropna()
+    np.testing.assert_allclose(sorted(reported), sorted(exact), atol=1e-3)
 
 
 def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path):
@@ -90,9 +102,10 @@ def test_a_run_points_to_the_study_and_then_takes_it(data_dir, tmp_path, capsys,
     assert "5 already stored and reused, 0 to train" in capsys.readouterr().err
 
 
-def test_a_stored_cell_comes_out_again(records, data_dir, tmp_path):
-    """MeanMIL trains smoothly, so another processor's rounding stays far below this tolerance."""
-    again = mil_bench.run("musk1", "meanmil:lr=1e-3", results=tmp_path, reports=None, device="cpu", jobs=1)
+@pytest.mark.parametrize("model", ["meanmil", "abmil", "gdfmil"])
+def test_a_stored_cell_comes_out_again(records, data_dir, tmp_path, model):
+    """These fit smoothly, so another processor's rounding stays far below the manual's tolerance."""
+    again = mil_bench.run("musk1", model, results=tmp_path, reports=None, device="cpu", jobs=1)
     stored = {record.fold: record for record in records if record.key == again[0].key}
     assert len(again) == len(stored) == 5
     for record in again:
