@@ -81,10 +81,10 @@ def test_true_ties_share_their_rank(records):
         if (record.protocol, record.repeat, model.spec) == ("fair", 0, model.name) and not model.variant_of:
             right = int((np.argmax(record.probabilities, 1) == record.labels).sum())
             cell = totals.setdefault(record.dataset.name, {})
-            cell[model.name] = cell.get(model.name, 0) + Fraction(right, len(record.labels))
+            cell[model.display_name] = cell.get(model.display_name, 0) + Fraction(right, len(record.labels))
     exact = pd.DataFrame(totals).astype(float).rank(ascending=False).mean(axis=1)
-    reported = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv")["Rank, overall"].dropna()
-    np.testing.assert_allclose(sorted(reported), sorted(exact), atol=1e-3)
+    reported = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv", index_col=0)["Rank, overall"].dropna()
+    assert {name.rstrip("†‡"): rank for name, rank in reported.items()} == pytest.approx(exact.to_dict())
 
 
 def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path):
