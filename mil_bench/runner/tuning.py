@@ -81,7 +81,7 @@ def _inner_job(refit: Job, inner: InnerFold) -> Job:
         design={},
     )
     cost = refit.cost * len(split.train) / len(refit.split.train)
-    settings = replace(refit.settings, seed=seed)
+    settings = replace(refit.settings, seed=seed, curves=False)
     return replace(refit, record=record, split=split, settings=settings, cost=cost, keep_model=False)
 
 

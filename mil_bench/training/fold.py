@@ -30,6 +30,7 @@ class FoldSettings:
     patience: int | None = None
     watch_validation: bool = True  # if not, a split's validation bags stay unused
     timed_epochs: int | None = None  # a timing stops after these
+    curves: bool = True  # whether the test bags are scored after every epoch
 
 
 def _rounded(values: Any, digits: int) -> list[float | None]:
@@ -96,6 +97,7 @@ def train_fold(
             validation=validation,
             patience=settings.patience,
             most_epochs=settings.timed_epochs,
+            curves=settings.curves,
             keep_instance_scores=dataset.instance_labels is not None,
             after_epoch=after_epoch,
         )
@@ -150,7 +152,7 @@ def _score(trained: Trained, dataset: Dataset, split: Split, protocol: Protocol)
     return {
         "labels": labels.tolist(),
         "probabilities": predictions[epoch].tolist(),
-        "epoch": epoch + 1,
+        "epoch": epoch + 1 + len(trace.evaluate_ms) - len(predictions),  # with the epochs that were not scored
         "scores": dict(zip(scores, _rounded(scores.values(), 12), strict=True)),
         "history": history,
     }

@@ -128,22 +128,25 @@ def train_epochs(
     validation: BagSet | None = None,
     patience: int | None = None,
     most_epochs: int | None = None,
+    curves: bool = True,
     keep_instance_scores: bool = False,
     after_epoch: Callable[[], object] | None = None,
 ) -> Trace:
     """Train a prepared model, and leave it as it was after the epoch with the lowest validation loss, or the last.
 
-    With `patience`, stop once that loss has not fallen for so many epochs.
+    With `patience`, stop once that loss has not fallen for so many epochs. Without `curves`, and with no validation
+    bags to choose another, only the last epoch predicts the test bags.
     """
     best = None
     trace, unlabelled = Trace(), validation and replace(validation, labels=None)
     stepper = Stepper(model, train, recipe, random) if model.gradient_steps else None
-    for epoch in range(recipe.epochs if stepper else 1)[:most_epochs]:
+    epochs = range(recipe.epochs if stepper else 1)[:most_epochs]
+    for epoch in epochs:
         if stepper:
             with timed(train.device, trace.train_ms):
                 trace.losses.append(stepper())
         with timed(train.device, trace.evaluate_ms):
-            if test:
+            if test and (curves or validation or epoch == epochs[-1]):
                 output = evaluate(model, test)
                 trace.outputs.append(output.logits.cpu())
                 if keep_instance_scores and output.instance_scores is not None:

@@ -119,20 +119,22 @@ def test_the_meta_device_catches_what_it_should(fault):
         fault(torch.ones(3, 12, device="meta"))
 
 
-def one_fold(name, dataset, split, protocol=FAIR, epochs=2):
+def one_fold(name, dataset, split, protocol=FAIR, epochs=2, curves=True):
     spec = parse_spec(name, protocol, {"epochs": epochs})
-    settings = FoldSettings(protocol, spec.recipe, (1, 0, 0))
+    settings = FoldSettings(protocol, spec.recipe, (1, 0, 0), curves=curves)
     return run_fold(lambda *shape: spec.entry.create(*shape, **spec.options), dataset, split, settings, CPU)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_test_labels_change_no_prediction_under_fair(name):
+def test_neither_test_labels_nor_scoring_each_epoch_change_a_prediction_under_fair(name):
     dataset = toy_dataset(24)
     split = FAIR.folds(dataset, 5, 0)[0]
     labels = dataset.labels.copy()
     labels[split.test] = 1 - labels[split.test]
-    honest, flipped = one_fold(name, dataset, split), one_fold(name, replace(dataset, labels=labels), split)
-    assert honest["probabilities"] == flipped["probabilities"]
+    honest = one_fold(name, dataset, split)
+    flipped = one_fold(name, replace(dataset, labels=labels), split, curves=False)
+    assert (honest["probabilities"], honest["epoch"]) == (flipped["probabilities"], flipped["epoch"])
+    assert len(flipped["history"]["acc"]) == 1
     assert honest["history"]["loss"] == flipped["history"]["loss"]
     assert honest["scores"]["acc"] == pytest.approx(1 - flipped["scores"]["acc"])
 

@@ -98,7 +98,7 @@ def test_tuning_rescues_a_bad_default_and_reuses_what_it_can(slow, tmp_path, cap
     assert np.mean([r.score("acc") for r in first]) > 0.85 > 0.6 > np.mean([r.score("acc") for r in fair])
     for record in first:
         own = record.tuning
-        assert own.settings[own.chosen] == {"lr": 0.1}
+        assert own.settings[own.chosen] == {"lr": 0.1} and len(record.history["acc"]) == record.epoch == 8
         assert own.merits == [merit(["acc", "auc"], np.array(own.labels), np.array(p)) for p in own.probabilities]
 
     more = tune(data, "slow", results, trials=3, reports=tmp_path / "reports", **keywords)
