@@ -6,10 +6,11 @@ import pytest
 
 from mil_bench.report import published
 from mil_bench.report.context import Context
-from mil_bench.report.sections import cost, missing, training, variants, versus_paper
+from mil_bench.report.sections import cost, missing, training, tuning, variants, versus_paper
 from mil_bench.report.selection import select
+from mil_bench.store.record import Tuning
 from report.reading import context, texts
-from report.synthetic import ablation, cell, cells, failed, grid
+from report.synthetic import ablation, cell, cells, failed, grid, scored
 
 
 def with_history(records, **history):
@@ -147,3 +148,23 @@ def test_a_gap_gets_the_command_that_fills_it():
     flags = "--batch-size 4 --protocol paper --repeats 2"
     assert commands[0] == f"python bench.py --datasets news.aa fox --models gdfmil:clusters=50 {flags}"
     assert any("--models gdfmil-ablation" in command for command in commands)
+
+
+def test_tuning_moves_the_means_and_the_ranks_by_family():
+    def tuned(model, dataset, before, after):
+        for old, new in zip(scored(model, dataset, before), scored(model, dataset, after), strict=True):
+            chosen = Tuning(
+                [{}], [1.0], [None], [old.probabilities], old.test, old.labels, ["acc"], 0, old.probabilities
+            )
+            yield replace(new, settings={**new.settings, "protocol": "tuned", "trials": 1}, tuning=chosen)
+
+    scores = {"web4": (0.6, 0.8), "web5": (0.6, 0.6), "fox": (0.5, 0.9)}
+    records = [
+        r for name, pair in scores.items() for r in (*tuned("abmil", name, *pair), *tuned("wikg", name, 0.7, 0.7))
+    ]
+    table = tuning.section(context(records)).tables[0]
+    assert [[entry.text for entry in row[1:7]] for row in table.rows] == [
+        ["0.550", "0.800", "+0.250", "2.00", "1.25", "-0.75"],
+        ["0.700", "0.700", "+0.000", "1.00", "1.75", "+0.75"],
+    ]
+    assert list(table.lowest_first) == table.header[4:7]

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
@@ -14,6 +15,8 @@ from mil_bench.report.document import ABSENT, Entry, Section, Table, number
 from mil_bench.report.ranking import Ranking, complete_block, left_out
 from mil_bench.report.scores import by_row, problems
 from mil_bench.store.record import Tuning
+
+_RANK = "Rank by family,"
 
 
 def _tunings(cell: Cell | None) -> list[Tuning]:
@@ -33,24 +36,25 @@ def _gains(main: Comparison, ranking: Ranking) -> Table:
         if len(untuned := [each.default for each in _tunings(cell) if each.default]) == cell.expected:
             before[place] = mean(cell.predicting(untuned).scores(metric.name))
     default, tuned = main.frame(before), ranking.means
-    pairs, notes = {c.label: (default[c.label], tuned[c.label]) for c in main.columns}, problems(main)
+    pairs: dict[str, tuple[pd.Series, ...]] = {c.label: (default[c.label], tuned[c.label]) for c in main.columns}
+    notes = problems(main)
     if (block := complete_block(tuned - default)).shape[1] > 1:
-        means = [
-            ranking.by_family(each.loc[block.index, block.columns]).reindex(tuned.index) for each in (default, tuned)
-        ]
-        pairs, notes = {"Mean of families,": (means[0], means[1]), **pairs}, notes + left_out(tuned, block)
+        families = main.families()[block.columns]
+        both = [Ranking(metric.name, each, each.loc[block.index, block.columns], families) for each in (default, tuned)]
+        means = tuple(each.by_family(each.block).reindex(tuned.index) for each in both)
+        ranks = tuple(each.standing.reindex(tuned.index) for each in both)
+        pairs, notes = {"Mean of families,": means, _RANK: ranks, **pairs}, notes + left_out(tuned, block)
     header, columns = ["Model"], []
     for label, (first, second) in pairs.items():
+        digits = ".2f" if label == _RANK else ".3f"
         header += [f"{label} default", f"{label} tuned", f"{label} change"]
-        columns += [
-            list(map(number, first)),
-            list(map(number, second)),
-            [number(gap, "+.3f") for gap in second - first],
-        ]
+        columns += [[number(value, digits) for value in each] for each in (first, second)]
+        columns.append([number(gap, f"+{digits}") for gap in second - first])
     caption = f"{captions.setting(main, metric.name)} Default: the same folds under fair.{captions.marks(main)}"
     title = f"Default against tuned: {metric.heading}"
     table = Table(f"tuning-{metric.name}", title, caption, header, by_row(main.rows, columns), notes, together=3)
-    return replace(table, datasets=main.columns, metric=metric.name, lowest_first=header * metric.lower_is_better)
+    lowest = [name for name in header if metric.lower_is_better or name.startswith(_RANK)]
+    return replace(table, datasets=main.columns, metric=metric.name, lowest_first=lowest)
 
 
 def _choices(main: Comparison) -> Table:
