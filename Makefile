@@ -10,6 +10,8 @@ FOUR = news.aa news.cwx news.mf news.rsb
 BIRDS = birds.browncreeper birds.pacificslopeflycatcher birds.chestnutbackedchickadee
 MODELS = all
 KIDNEY ?= datasets/tcga-kidney
+# Not in the package, as the cohort's labels are for non-commercial use.
+SLIDES = $(BENCH) --results results/kidney --features $(KIDNEY)/features --models all
 
 .PHONY: bench test lint gpu study timing report
 
@@ -36,15 +38,16 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
 	$(STUDY) --datasets core --models paper --protocol tuned
 	$(STUDY) --datasets core --models all --protocol tuned
-	$(STUDY) --datasets $(KIDNEY)/slides.csv --features $(KIDNEY)/features --models all
-	$(STUDY) --datasets $(KIDNEY)/outcomes.csv --features $(KIDNEY)/features --models all \
-		--time-column survival_months --censored-column censorship
+	$(SLIDES) --datasets $(KIDNEY)/slides.csv
+	$(SLIDES) --datasets $(KIDNEY)/outcomes.csv --time-column survival_months --censored-column censorship
+	$(BENCH) pack --results results/kidney
 	$(STUDY) --datasets protein $(BIRDS) --models all
 	$(STUDY) --datasets $(FOUR) --models gdfmil abmil maxmil meanmil dsmil clamsb --protocol paper
 	$(STUDY) --datasets musk1 elephant --models gdfmil --protocol paper
 	$(STUDY) --datasets news.aa --models dgrmil --protocol paper
 	$(STUDY) --datasets news.rsh musk1 musk2 tiger --models tadgraph --protocol paper
 	$(BENCH) pack --results results/study
+	$(VENV)/bin/python benchmarks/assumptions.py
 
 # Run it on an idle machine. It also renews the table behind the time left.
 timing: $(VENV)/.installed
