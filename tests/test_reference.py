@@ -43,15 +43,18 @@ def test_every_stored_cell_is_whole(records):
 
 
 def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(records):
-    """If this fails, run `make study timing report`, or list the model in docs/results.md."""
+    """If this fails, run `make study timing report`.
+
+    Or add to docs/results.md: "Under `PROTOCOL`, the stored folds of `MODEL` no longer match its code."
+    """
     changed = set()
     for record in {(record.protocol, record.model.spec): record for record in records}.values():
         spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})
         if spec.info.revision != record.model.revision or not spec.recipe.stored().items() <= record.settings.items():
             changed.add((record.protocol, record.model.variant_of or record.model.name))
-    (paragraph,) = [text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if "no longer match" in text]
-    protocol, *models = re.findall(r"`([a-z]+)`", paragraph)
-    assert {(protocol, model) for model in models} == changed
+    paragraphs = [text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if "no longer match" in text]
+    named = [re.findall(r"`([a-z-]+)`", text) for text in paragraphs]
+    assert {(protocol, model) for protocol, *models in named for model in models} == changed
 
 
 def test_the_report_follows_from_the_results(tmp_path):
