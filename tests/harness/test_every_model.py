@@ -131,12 +131,14 @@ def test_neither_test_labels_nor_scoring_each_epoch_change_a_prediction_under_fa
     split = FAIR.folds(dataset, 5, 0)[0]
     labels = dataset.labels.copy()
     labels[split.test] = 1 - labels[split.test]
-    honest = one_fold(name, dataset, split)
-    flipped = one_fold(name, replace(dataset, labels=labels), split, curves=False)
-    assert (honest["probabilities"], honest["epoch"]) == (flipped["probabilities"], flipped["epoch"])
-    assert len(flipped["history"]["acc"]) == 1
+    honest, flipped = one_fold(name, dataset, split), one_fold(name, replace(dataset, labels=labels), split)
+    assert honest["probabilities"] == flipped["probabilities"]
     assert honest["history"]["loss"] == flipped["history"]["loss"]
     assert honest["scores"]["acc"] == pytest.approx(1 - flipped["scores"]["acc"])
+
+    last_only = one_fold(name, dataset, split, curves=False)
+    assert (honest["probabilities"], honest["epoch"]) == (last_only["probabilities"], last_only["epoch"])
+    assert honest["history"]["loss"] == last_only["history"]["loss"] and len(last_only["history"]["acc"]) == 1
 
 
 @pytest.mark.parametrize("name", NEURAL)
