@@ -51,6 +51,13 @@ def test_a_timing_run_that_cuts_a_search_or_a_stage_short_says_so(model, epochs,
     assert ("understates" in cost.section(context(cell(model)), idle).tables[0].caption) is warned
 
 
+@pytest.mark.parametrize("protocol", ["fair", "tuned"])
+def test_tuned_times_say_that_they_leave_out_the_search(protocol):
+    found = cost.section(context(cell(protocol=protocol) + cell("dsmil", protocol=protocol)), None)
+    said = ["leave out the trials" in each.caption for each in found.tables + found.pictures]
+    assert said == [protocol == "tuned"] * 4
+
+
 @pytest.mark.parametrize(("protocol", "effect"), [("paper", "fold adds 0.120"), ("fair", "would have added 0.120")])
 def test_optimism_is_the_best_test_epoch_less_the_last(protocol, effect):
     records = with_history(cell(protocol=protocol), acc=[0.5, 0.93, 0.81]) + cell("mind", protocol=protocol)

@@ -60,6 +60,8 @@ def section(context: Context, timings: Sequence[Record] | None) -> Section:
             f" It understates the time to train {captions.listed(short, 6)}, as fewer epochs also mean less work "
             "outside epochs there."
         )
+    if main.protocol == "tuned":
+        source += " They are for one fit and leave out the trials; a separate timing has the default setting."
     caption = (
         f"{captions.setting(main)} {source} An epoch is the training pass alone; its time is the median over epochs "
         f"and folds. {where}{captions.marks(timed)}"
