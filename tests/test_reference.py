@@ -76,6 +76,13 @@ def test_the_readme_shows_the_leading_rows_of_the_summary():
     assert f"|---|\n{rows}\n" in (ROOT / "README.md").read_text()
 
 
+def test_the_manual_shows_the_leading_rows_under_tuning():
+    table = pd.read_csv(REPORTS / "tuned/tables/tuning-acc.csv").sort_values("Rank by family, tuned")
+    leading = table.iloc[:7, [0, 1, 2, 4, 5]].to_numpy()
+    rows = "".join("| {} | {:.3f} | {:.3f} | {:.2f} | {:.2f} |\n".format(*row) for row in leading)
+    assert f"|---|\n{rows}\n" in (ROOT / "docs/results.md").read_text()
+
+
 def test_true_ties_share_their_rank(records):
     """Equal accuracies can differ in the last bit when summed as floats, so rank exact fractions."""
     totals = {}

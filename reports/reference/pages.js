@@ -1,1 +1,1 @@
-const pages = ["fair", "paper"];
+const pages = ["fair", "paper", "tuned"];
