@@ -15,18 +15,23 @@ _OUTPUTS = {"results", "reports"}
 _NAMES_OR_PATHS = {"datasets", "path", "test", "reuse"}  # a path only if there is such a file
 
 
-def with_paths(table: Mapping[str, Any], change: Callable[[str], str], base: Path = Path()) -> dict[str, Any]:
+def with_paths(
+    table: Mapping[str, Any],
+    change: Callable[[str], str],
+    base: Path = Path(),
+    is_file: Callable[[Path], bool] = os.path.isfile,
+) -> dict[str, Any]:
     """The table with `change` applied to each path in it or in its datasets. They now count from `base`."""
 
     def changed(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {key: with_paths(each, change, base) for key, each in value.items()}
+            return {key: with_paths(each, change, base, is_file) for key, each in value.items()}
         if isinstance(value, list):
             return [changed(name, each) for each in value]
         if not isinstance(value, str | os.PathLike):
             return value
         path = base / Path(value).expanduser()
-        is_path = name in _PATHS | _OUTPUTS or (name in _NAMES_OR_PATHS and os.path.isfile(path))
+        is_path = name in _PATHS | _OUTPUTS or (name in _NAMES_OR_PATHS and is_file(path))
         return change(str(path)) if is_path or (name == "reuse" and os.path.isdir(path)) else str(value)
 
     return {name: changed(name, value) for name, value in table.items()}
@@ -74,7 +79,14 @@ def config_text(config: Mapping[str, Any], folder: Path, remarks: list[str]) -> 
     def flags(table: Mapping[str, Any]) -> dict[str, Any]:
         return {name.replace("_", "-"): value for name, value in table.items()}
 
-    moved = flags(with_paths(config, lambda path: os.path.relpath(os.path.realpath(path), folder.resolve())))
+    def is_file(path: Path) -> bool:
+        """A report is also built where the data is not."""
+        return len(path.parts) > 1 or os.path.isfile(path)
+
+    def from_folder(path: str) -> str:
+        return os.path.relpath(os.path.realpath(path), folder.resolve())
+
+    moved = flags(with_paths(config, from_folder, is_file=is_file))
     if isinstance(moved["datasets"], dict):
         moved["datasets"] = {name: flags(table) for name, table in moved["datasets"].items()}
     return "".join(f"# {remark}\n" for remark in remarks) + tomli_w.dumps(moved)

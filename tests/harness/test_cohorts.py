@@ -178,6 +178,9 @@ def test_a_config_names_datasets_and_the_reports_own_reproduces_it(capsys):
         capsys.readouterr()
         assert main(["--config", config]) == 0
         assert "4 already stored and reused, 0 to train" in capsys.readouterr().err
+    Path("study/cohort.csv").unlink()
+    assert main(["report", "--reports", "without-data"]) == 0
+    assert Path("without-data/fair/config.toml").read_text() == Path("later/fair/config.toml").read_text()
 
 
 @pytest.mark.parametrize(
