@@ -57,6 +57,7 @@ timing: $(VENV)/.installed
 
 report: $(VENV)/.installed
 	$(BENCH) report --results results/reference --reports reports/reference
+	$(BENCH) report --results results/kidney --reports reports/kidney
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)

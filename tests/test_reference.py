@@ -21,6 +21,13 @@ from mil_bench.training.specs import parse_spec
 
 ROOT = Path(__file__).parents[1]
 RESULTS, REPORTS = ROOT / "results/reference", ROOT / "reports/reference"
+KIDNEY = ROOT / "results/kidney"
+
+
+def manual_table(start):
+    """The cells under the heading of a table in the results page."""
+    (table,) = (text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if text.startswith(start))
+    return [line.strip("| ").split(" | ") for line in table.splitlines()[2:]]
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +35,13 @@ def records():
     return mil_bench.load_results(RESULTS)
 
 
-def test_every_stored_cell_is_whole(records):
-    packs = list(RESULTS.rglob("*.xz"))
+@pytest.fixture(scope="module")
+def kidney():
+    return mil_bench.load_results(KIDNEY)
+
+
+def test_every_stored_cell_is_whole(records, kidney):
+    records, packs = [*records, *kidney], [*RESULTS.rglob("*.xz"), *KIDNEY.rglob("*.xz")]
     lines = sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in packs)
     assert len(records) + len(load_timings([RESULTS])) == lines > 0  # none is damaged
     assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 15e6 and RESULTS.resolve() == REFERENCE.resolve()
@@ -42,30 +54,32 @@ def test_every_stored_cell_is_whole(records):
     assert {cell: found for cell, found in folds.items() if found != [0, 1, 2, 3, 4]} == {}
 
 
-def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(records):
+def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(records, kidney):
     """If this fails, run `make study timing report`.
 
     Or add to docs/results.md: "Under `PROTOCOL`, the stored folds of `MODEL` no longer match its code."
     """
     changed = set()
-    for record in {(record.protocol, record.model.spec): record for record in records}.values():
+    for record in [*{(record.protocol, record.model.spec): record for record in records}.values(), *kidney]:
         spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})
-        if spec.info.revision != record.model.revision or not spec.recipe.stored().items() <= record.settings.items():
+        recipe = replace(spec.recipe, rescale=False) if record.dataset.domain == "own" else spec.recipe  # it is dense
+        if spec.info.revision != record.model.revision or not recipe.stored().items() <= record.settings.items():
             changed.add((record.protocol, record.model.variant_of or record.model.name))
     paragraphs = [text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if "no longer match" in text]
     named = [re.findall(r"`([a-z-]+)`", text) for text in paragraphs]
     assert {(protocol, model) for protocol, *models in named for model in models} == changed
 
 
-def test_the_report_follows_from_the_results(tmp_path):
+@pytest.mark.parametrize(("results", "reports"), [("reference", REPORTS), (KIDNEY, ROOT / "reports/kidney")])
+def test_the_report_follows_from_the_results(tmp_path, results, reports):
     """If this fails, run `make report`. Images are left out, as their bytes depend on the machine's fonts."""
 
     def texts(folder):
         paths = [path for path in folder.rglob("*") if path.suffix in (".md", ".tex", ".csv", ".bib")]
         return {path.relative_to(folder): path.read_bytes() for path in paths}
 
-    assert main(["report", "--results", "reference", "--reports", str(tmp_path)]) == 0
-    rebuilt, committed = texts(tmp_path), texts(REPORTS)
+    assert main(["report", "--results", str(results), "--reports", str(tmp_path)]) == 0
+    rebuilt, committed = texts(tmp_path), texts(reports)
     assert rebuilt
     assert sorted(path for path in rebuilt | committed if rebuilt.get(path) != committed.get(path)) == []
 
@@ -81,6 +95,20 @@ def test_the_manual_shows_the_leading_rows_under_tuning():
     leading = table.iloc[:7, [0, 1, 2, 4, 5]].to_numpy()
     rows = "".join("| {} | {:.3f} | {:.3f} | {:.2f} | {:.2f} |\n".format(*row) for row in leading)
     assert f"|---|\n{rows}\n" in (ROOT / "docs/results.md").read_text()
+
+
+def test_the_manual_shows_the_scores_on_slides():
+    def column(report, table, name):
+        return pd.read_csv(ROOT / f"reports/kidney/{report}/tables/{table}.csv", index_col=0)[name]
+
+    columns = [
+        column("fair", "leaderboard-acc", "Accuracy").map("{:.3f}".format),
+        column("fair", "leaderboard-auc", "AUC").map("{:.3f}".format),
+        column("fair-survival", "leaderboard-cindex", "C-index").map("{:.3f}".format),
+        column("fair", "time", "Training a fold (s)").map("{:.0f}".format),
+    ]
+    shown = manual_table("| Model | Subtype, accuracy")
+    assert shown == [[model, *(each[model] for each in columns)] for model, *_ in shown] != []
 
 
 def test_true_ties_share_their_rank(records):

@@ -1,0 +1,1 @@
+const pages = ["fair", "fair-survival"];
