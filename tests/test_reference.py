@@ -2,6 +2,7 @@
 
 import lzma
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -109,6 +110,17 @@ def test_the_manual_shows_the_scores_on_slides():
     ]
     shown = manual_table("| Model | Subtype, accuracy")
     assert shown == [[model, *(each[model] for each in columns)] for model, *_ in shown] != []
+
+
+def test_the_manual_shows_the_verdicts_on_the_mil_assumption_of_todays_models():
+    """If a key differs, run `python benchmarks/assumptions.py`."""
+    key, stored = runpy.run_path(ROOT / "benchmarks/assumptions.py")["key"], {}
+    for model, rows in pd.read_csv(ROOT / "results/assumptions.csv", dtype={"key": str}).groupby("model"):
+        spec = parse_spec(model, PROTOCOLS["fair"], {})
+        assert set(rows.key) == {key(spec)}, model
+        stored[spec.info.display_name] = rows.verdict.tolist()
+    shown = manual_table("| Single concept")
+    assert {name: verdicts for *verdicts, names in shown for name in names.split(", ")} == stored
 
 
 def test_true_ties_share_their_rank(records):
