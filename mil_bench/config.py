@@ -12,7 +12,7 @@ from mil_bench.errors import InputError
 
 _PATHS = {"features", "slide_table", "splits", "test_features", "test_slide_table", "plugin", "data_dir"}
 _OUTPUTS = {"results", "reports"}
-_NAMES_OR_PATHS = {"datasets", "path", "test", "reuse"}  # a path only if there is such a file
+_NAMES_OR_PATHS = {"datasets", "path", "test", "reuse"}  # a path only if `is_file` says so
 
 
 def with_paths(
