@@ -98,6 +98,12 @@ def test_the_manual_shows_the_leading_rows_under_tuning():
     assert manual_table("| Model | Mean, default") == rows
 
 
+def test_the_manual_shows_the_scores_of_the_ensemble():
+    ensemble = pd.read_csv(REPORTS / "tuned/tables/comparison-acc.csv", index_col=0).loc["ensemble"]
+    sets = ["musk1", "elephant", "fox", "tiger"]
+    assert manual_table(f"| | {' | '.join(sets)} |")[-1] == ["Ensemble", *(f"{ensemble[name]:.3f}" for name in sets)]
+
+
 def test_the_manual_shows_the_scores_on_slides():
     def column(report, table, name):
         return pd.read_csv(ROOT / f"reports/kidney/{report}/tables/{table}.csv", index_col=0)[name]
