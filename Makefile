@@ -6,8 +6,6 @@ PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 BENCH = $(VENV)/bin/python bench.py
 STUDY = $(BENCH) --results results/study --reuse reference
 FOUR = news.aa news.cwx news.mf news.rsb
-# The three with the most positive bags.
-BIRDS = birds.browncreeper birds.pacificslopeflycatcher birds.chestnutbackedchickadee
 MODELS = all
 KIDNEY ?= datasets/tcga-kidney
 # Not in the package, as the cohort's labels are for non-commercial use.
@@ -37,11 +35,9 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets $(FOUR) --models gdfmil-ablation --repeats 3
 	$(STUDY) --datasets $(FOUR) --models gdfmil-grid
 	$(STUDY) --datasets core --models paper --protocol tuned
-	$(STUDY) --datasets core --models all --protocol tuned
 	$(SLIDES) --datasets $(KIDNEY)/slides.csv
 	$(SLIDES) --datasets $(KIDNEY)/outcomes.csv --time-column survival_months --censored-column censorship
 	$(BENCH) pack --results results/kidney
-	$(STUDY) --datasets protein $(BIRDS) --models all
 	$(STUDY) --datasets $(FOUR) --models gdfmil abmil maxmil meanmil dsmil clamsb --protocol paper
 	$(STUDY) --datasets musk1 elephant --models gdfmil --protocol paper
 	$(STUDY) --datasets news.aa --models dgrmil --protocol paper

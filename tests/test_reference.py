@@ -92,8 +92,8 @@ def test_the_readme_shows_the_leading_rows_of_the_summary():
 
 
 def test_the_manual_shows_the_leading_rows_under_tuning():
-    table = pd.read_csv(REPORTS / "tuned/tables/tuning-acc.csv").sort_values("Rank by family, tuned")
-    leading = table.iloc[:7, [0, 1, 2, 4, 5]].to_numpy()
+    table = pd.read_csv(REPORTS / "tuned/tables/tuning-acc.csv").sort_values(["Rank by family, tuned", "Model"])
+    leading = table.iloc[:8, [0, 1, 2, 4, 5]].to_numpy()
     rows = ["{}|{:.3f}|{:.3f}|{:.2f}|{:.2f}".format(*row).split("|") for row in leading]
     assert manual_table("| Model | Mean, default") == rows
 
