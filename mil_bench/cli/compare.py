@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--reuse", **many, metavar="DIR", help="take matching folds from these results, or from `reference`"
     )
-    group.add_argument("--rerun", **many, metavar="MODEL", help="train it again although its folds are stored")
+    group.add_argument("--rerun", **many, metavar="MODEL", help="train it again, and then replace its stored folds")
     group.add_argument("--keep-models", action="store_true", help="save each fold's model under the results")
     arguments.add_report_choices(group)
     group.add_argument("--results", default="results/local", metavar="DIR", help="default: results/local")

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -12,7 +14,7 @@ import torch
 from mil_bench import registry
 from mil_bench.data.scaling import Scaling
 from mil_bench.errors import InputError
-from mil_bench.files import check_writable, write_whole
+from mil_bench.files import INCOMING, check_writable, files_under, move_incoming, newest, write_whole, written_together
 from mil_bench.prediction.fitted import Description, Fitted
 from mil_bench.sources import explain
 from mil_bench.tasks import TASKS
@@ -24,6 +26,10 @@ DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 log = logging.getLogger(__name__)
 
 
+def _to_json(fields: dict[str, Any]) -> bytes:
+    return json.dumps(fields, indent=1, default=str).encode() + b"\n"
+
+
 def to_bytes(fitted: Fitted) -> tuple[bytes, bytes]:
     """The content of the two files."""
     tensors = {f"model.{name}": value for name, value in fitted.model.state_dict().items()}
@@ -32,7 +38,7 @@ def to_bytes(fitted: Fitted) -> tuple[bytes, bytes]:
     weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in tensors.items()})
     head = {"format": FORMAT, "weights_sha256": hashlib.sha256(weights).hexdigest(), "sparse": fitted.scaling.sparse}
     head |= {"divisor": fitted.scaling.divisor, "task": {"name": fitted.task.name, **asdict(fitted.task)}}
-    return json.dumps({**head, **asdict(fitted.description)}, indent=1, default=str).encode() + b"\n", weights
+    return _to_json({**head, **asdict(fitted.description)}), weights
 
 
 def from_bytes(text: bytes, weights: bytes, name: str) -> Fitted:
@@ -70,8 +76,21 @@ def from_bytes(text: bytes, weights: bytes, name: str) -> Fitted:
     return Fitted(description, scaling, task, entry, model.eval())
 
 
+def holds_model(folder: Path) -> bool:
+    """Even a damaged one."""
+    return any(newest(folder / name).exists() for name in (DESCRIPTION, WEIGHTS))
+
+
+def holds_intact_model(folder: Path) -> bool:
+    try:
+        text, weights = read_model(folder)
+        return bool(json.loads(text)["weights_sha256"] == hashlib.sha256(weights).hexdigest())
+    except (InputError, ValueError, KeyError, TypeError):
+        return False
+
+
 def check_destination(folder: Path) -> None:
-    if any((folder / name).exists() for name in (DESCRIPTION, WEIGHTS)):
+    if holds_model(folder):
         raise InputError(f"{folder} already holds a model. Choose another --output, or delete that one.")
     check_writable(folder)
 
@@ -82,15 +101,37 @@ def save_model(fitted: Fitted, folder: Path) -> None:
 
 def write_model(content: tuple[bytes, bytes], folder: Path) -> None:
     text, weights = content
-    write_whole(folder / WEIGHTS, weights)
-    write_whole(folder / DESCRIPTION, text)
+    with written_together(folder) as draft:
+        write_whole(draft / WEIGHTS, weights)
+        write_whole(draft / DESCRIPTION, text)
+
+
+def rename_features(cell: Path, feature_names: Sequence[str] | None) -> None:
+    """Give the models of a cell's folds the names that their columns have now.
+
+    A fold's key covers each column's values and position, but not its name, so the weights stay right.
+    """
+    move_incoming(cell)
+    names = list(feature_names) if feature_names else None
+    renamed = {}
+    for path in cell.glob(f"[!.]*/{DESCRIPTION}"):
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format"] <= FORMAT and fields["feature_names"] != names:
+                renamed[path.relative_to(cell)] = _to_json({**fields, "feature_names": names})
+        except (ValueError, KeyError, TypeError):
+            continue  # damaged, which loading will say
+    if renamed:
+        with written_together(cell) as draft:
+            for path, text in renamed.items():
+                write_whole(draft / path, text)
 
 
 def read_model(folder: Path) -> tuple[bytes, bytes]:
     for name in (DESCRIPTION, WEIGHTS):
-        if not (folder / name).is_file():
+        if not newest(folder / name).is_file():
             raise InputError(f"{folder} holds no {name}. --model takes the folder that `train --output` wrote.")
-    return (folder / DESCRIPTION).read_bytes(), (folder / WEIGHTS).read_bytes()
+    return newest(folder / DESCRIPTION).read_bytes(), newest(folder / WEIGHTS).read_bytes()
 
 
 def load_model(folder: Path) -> Fitted:
@@ -99,7 +140,9 @@ def load_model(folder: Path) -> Fitted:
 
 def load_models(folder: Path) -> list[Fitted]:
     """The model in a folder, or those of all the folds that --keep-models put under it."""
-    if (folder / DESCRIPTION).is_file() or not (found := sorted(folder.rglob(DESCRIPTION))):
+    if newest(folder / DESCRIPTION).is_file():
+        return [load_model(folder)]
+    if not (found := [path for path in files_under(folder, DESCRIPTION) if INCOMING not in path.parts]):
         return [load_model(folder)]
     if len(cells := sorted({str(path.parent.parent) for path in found})) > 1:
         raise InputError(f"{folder} holds the models of {len(cells)} cells. Give one of them: {', '.join(cells[:8])}.")

@@ -4,8 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mil_bench.errors import InputError
 from mil_bench.store.folder import REFERENCE, Store, save
 from mil_bench.store.record import TRIAL, Record
+
+# What training gave. All else in a reused record is as the present run plans it, whether or not the key covers it.
+_TRAINED = (
+    *("labels", "probabilities", "epoch", "scores", "history", "tuning"),
+    *("seconds", "parameters", "notes", "environment", "finished", "asked"),
+)
+
+
+def _as_planned(found: Record, planned: Record) -> Record:
+    record = replace(planned, **{name: getattr(found, name) for name in _TRAINED})
+    if planned.external and found.external:
+        return replace(record, external=replace(planned.external, probabilities=found.external.probabilities))
+    return record
 
 
 class Stored:
@@ -23,27 +37,45 @@ class Stored:
             self._latest[cell] = max((each.asked or each.finished for each in rivals), default="")
         return bool(self._latest[cell]) and self._latest[cell] >= found.asked
 
-    def take(self, planned: Record) -> Record | None:
+    def take(self, planned: Record, own_only: bool = False) -> Record | None:
         """The finished fold, under this run's labels. One found in a `reuse` folder is copied into `results`."""
-        for store in [] if planned.model.spec in self.rerun else [self.own, *self.others]:
+        if planned.model.spec in self.rerun:
+            return None
+        for store in [self.own] if own_only else [self.own, *self.others]:
             if found := store.find(planned):
-                record = replace(found, model=planned.model, overrides=planned.overrides, repeats=planned.repeats)
-                record = replace(record, design=planned.design, test_groups=planned.test_groups)
-                if planned.external and found.external:
-                    record = replace(
-                        record, external=replace(planned.external, probabilities=found.external.probabilities)
-                    )
+                record = _as_planned(found, planned)
+                # In a report on the whole folder, it stays in the row of its cell's other repeats.
+                in_its_row = replace(record, model=found.model, overrides=found.overrides, repeats=found.repeats)
                 if store is not self.own or (planned.protocol != TRIAL and self._outdated(found, planned)):
                     record = replace(record, asked=planned.asked)
                     save(self.own.folder, record)
+                elif planned.protocol != TRIAL and in_its_row != found:
+                    save(self.own.folder, in_its_row)
                 return record
         return None
 
-    def clear(self, planned: Sequence[Record]) -> None:
-        """Remove the folds to rerun before any is trained, so that an interrupted run cannot mix old with new."""
-        again = [record for record in planned if record.model.spec in self.rerun]
-        trials = {(record.dataset.name, record.model.spec): record for record in again if record.protocol == TRIAL}
-        self.own.remove([*again, *(other for record in trials.values() for other in self.own.rivals(record))])
+    def check_repeats(self, planned: Sequence[Record]) -> None:
+        """Refuse to rerun only some repeats of a cell, as a report would average the new with the old."""
+        for record in planned:
+            if record.model.spec not in self.rerun or record.protocol == TRIAL:
+                continue
+            repeats = record.repeats
+            while self.own.at_place_of(replace(record, repeat=repeats)):
+                repeats += 1
+            if repeats > record.repeats:
+                raise InputError(
+                    f"{record.model.spec} has {repeats} repeats stored on {record.dataset.name} under "
+                    f"{record.protocol}, and --rerun would mix new ones with old. Add --repeats {repeats}, or use "
+                    "other --results."
+                )
+
+    def drop_other_trials(self, new: Sequence[Record]) -> None:
+        """Remove the fits of a model's tuning that these do not replace, or a later search would draw on both."""
+        trials = [record for record in new if record.protocol == TRIAL]
+        if trials:
+            replaced = {record.place for record in trials if not record.error}
+            old = [*trials, *self.own.rivals(trials[0])]
+            self.own.remove(record for record in old if record.place not in replaced)
 
     def in_reference(self, planned: Sequence[Record]) -> int:
         """How many of these the study in the package could have supplied."""

@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from mil_bench.errors import InputError
-from mil_bench.files import write_whole
+from mil_bench.files import files_under, move_incoming, newest, write_whole
 from mil_bench.store.record import TIMING, TRIAL, NewerFormatError, Record
 from mil_bench.text import slug
 
@@ -53,12 +53,20 @@ def _pack_of(path: Path) -> Path:
     return path.parent.with_name(path.parent.name + PACK)
 
 
+def _failure_path(folder: Path, record: Record) -> Path:
+    return record_path(folder, record).with_suffix(".failed.json")
+
+
+def forget_failure(folder: Path, record: Record) -> None:
+    _failure_path(folder, record).unlink(missing_ok=True)
+
+
 def save(folder: Path, record: Record) -> None:
-    finished = record_path(folder, record)
-    failed = finished.with_suffix(".failed.json")
-    write_whole(failed if record.error else finished, record.to_text().encode())
-    if not record.error:
-        failed.unlink(missing_ok=True)
+    if record.error:
+        write_whole(_failure_path(folder, record), record.to_text().encode())
+    else:
+        write_whole(record_path(folder, record), record.to_text().encode())
+        forget_failure(folder, record)
 
 
 def _parse(text: bytes, where: object) -> Record | None:
@@ -108,8 +116,9 @@ def _rewrite_pack(path: Path, added: Iterable[Record], removed: Iterable[Record]
 
 def pack(folder: Path) -> int:
     """Move the finished folds' files into packs, and return how many there were."""
+    move_incoming(folder)
     loose: dict[Path, dict[Path, Record]] = defaultdict(dict)
-    for path in sorted(folder.rglob(_FOLDS)):
+    for path in files_under(folder, _FOLDS):
         if (record := read(path)) and not record.error and path == record_path(folder, record):
             loose[_pack_of(path)][path] = record
     for packed, records in loose.items():
@@ -137,13 +146,16 @@ class Store:
 
     def _read(self, path: Path) -> Record | None:
         if path not in self._files:
-            self._files[path] = read(path)
+            self._files[path] = read(newest(path))
         return self._files[path]
+
+    def at_place_of(self, planned: Record) -> Record | None:
+        path = record_path(self.folder, planned)
+        return self._read(path) or self._packed(path).get(path)
 
     def find(self, planned: Record) -> Record | None:
         """The finished fold."""
-        path = record_path(self.folder, planned)
-        found = self._read(path) or self._packed(path).get(path)
+        found = self.at_place_of(planned)
         return found if found and not found.error and (found.key, found.test) == (planned.key, planned.test) else None
 
     def rivals(self, planned: Record) -> list[Record]:
@@ -172,8 +184,11 @@ def _load(folders: Folders, within: str = "") -> list[Record]:
     """Once each. A finished fold hides a failure of the same fold."""
     found: dict[tuple[object, ...], Record] = {}
     for folder in map(results_folder, [folders] if isinstance(folders, str | PathLike) else folders):
-        packed = [record for path in sorted(folder.rglob(f"{within}[!.]*{PACK}")) for record in read_pack(path)]
-        for record in [*filter(None, map(read, sorted(folder.rglob(f"{within}*/" * bool(within) + _FOLDS)))), *packed]:
+        packed = [record for path in files_under(folder, f"{within}[!.]*{PACK}") for record in read_pack(path)]
+        for record in [
+            *filter(None, map(read, files_under(folder, f"{within}*/{_FOLDS}" if within else _FOLDS))),
+            *packed,
+        ]:
             earlier = found.get(record.place)
             if not earlier or (not record.error, record.asked) > (not earlier.error, earlier.asked):
                 found[record.place] = record
