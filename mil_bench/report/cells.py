@@ -1,6 +1,7 @@
 """The rows, columns and cells that every table is made of."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -105,10 +106,21 @@ class Cell:
         """Then the spread over folds says nothing of the luck of the test bags, and a bootstrap takes its place."""
         return self.whole and all(record.test == self.records[0].test for record in self.records)
 
+    @cached_property
+    def held_out(self) -> tuple[tuple[tuple[str, ...], ...], ...]:
+        """For each fold, its test bags and the bags on which it was tuned."""
+        return tuple((tuple(r.test), tuple(r.tuning.bags if r.tuning else ())) for r in self.records)
+
     def first(self, repeats: int) -> "Cell":
         if repeats == self.repeats:
             return self
         return Cell(tuple(record for record in self.records if record.repeat < repeats), self.folds, repeats)
+
+
+def on_commonest_folds(cells: Collection[Cell]) -> Cell:
+    """One of the cells whose folds most of them share. In a tie the ids of the bags decide, and not a cell's place."""
+    counts = Counter(cell.held_out for cell in cells)
+    return max(cells, key=lambda cell: (counts[cell.held_out], cell.held_out))
 
 
 def mean(values: np.ndarray) -> float:
@@ -143,6 +155,9 @@ class Comparison:
         note = f"On {', '.join(cut)}, some models have more repeats than others. Only the shared repeats are used."
         rows = [row for row in rows if any((row, column) in cells for column in kept)]
         return replace(self, rows=rows, columns=kept, cells=cells, notes=(note,) if cut else ())
+
+    def whole_cells(self, column: Column) -> dict[Row, Cell]:
+        return {row: cell for row in self.rows if (cell := self.cells.get((row, column))) and cell.whole}
 
     def frame(self, values: dict[tuple[Row, Column], float]) -> pd.DataFrame:
         """Values by row label and column label, with NaN in the gaps."""

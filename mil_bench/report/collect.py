@@ -96,10 +96,36 @@ def _column_identity(record: Record) -> tuple[str, ...]:
 def _newest(records: list[Record]) -> Cell:
     numbered = all(record.model.revision.isdecimal() for record in records)
     key = max(records, key=lambda r: (r.asked, int(r.model.revision) if numbered else 0, r.finished, r.key)).key
-    current = sorted((record for record in records if record.key == key), key=lambda r: (r.error is None, r.finished))
-    folds = {(record.repeat, record.fold): record for record in current}  # a finished fold hides a failure
+    current = [record for record in records if record.key == key]
+    copies = grouped(current, lambda record: (record.repeat, record.fold))
+    folds = [_with_sorted_bags(_latest(copies[place])) for place in sorted(copies)]
     repeats = max(record.repeats for record in current)
-    return Cell(tuple(folds[place] for place in sorted(folds)), int(current[0].settings["folds"]), repeats)
+    return Cell(tuple(folds), int(folds[0].settings["folds"]), repeats)
+
+
+def _latest(copies: list[Record]) -> Record:
+    """Of the copies of one fold in several folders. A finished one hides a failure, and their text settles a tie."""
+    if len(copies) == 1:
+        return copies[0]
+    return max(copies, key=lambda record: (record.error is None, record.finished, record.asked, repr(record)))
+
+
+def _with_sorted_bags(record: Record) -> Record:
+    """With its bags in the order of their ids, so that the bags of all models and repeats line up."""
+
+    def by_id(ids: list[str], values: Any) -> Any:
+        return values and [values[place] for place in sorted(range(len(ids)), key=ids.__getitem__)]
+
+    if (tuning := record.tuning) is not None:
+        tuning = replace(
+            tuning,
+            bags=sorted(tuning.bags),
+            labels=by_id(tuning.bags, tuning.labels),
+            probabilities=[by_id(tuning.bags, trial) for trial in tuning.probabilities],
+            default=by_id(record.test, tuning.default),
+        )
+    rows = {name: by_id(record.test, getattr(record, name)) for name in ("labels", "probabilities", "test_groups")}
+    return replace(record, test=sorted(record.test), tuning=tuning, **rows)
 
 
 def _row_order(record: Record) -> tuple[Any, ...]:

@@ -30,7 +30,7 @@ def _split(cell: Cell) -> Split:
     tested = Counter((record.repeat, bag) for record in cell.records for bag in record.test)
     whole = all(r.train is None or len(r.train) + len(r.test) == r.dataset.bags for r in cell.records)
     if (max(tested.values()) == 1 and whole) or any(record.train is None for record in cell.records):
-        return {(record.repeat, record.fold): [(bag,) for bag in sorted(record.test)] for record in cell.records}
+        return {(record.repeat, record.fold): [(bag,) for bag in record.test] for record in cell.records}
     return {
         (r.repeat, r.fold): [
             (bag, side)

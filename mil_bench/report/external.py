@@ -43,7 +43,7 @@ def external_comparison(records: Sequence[Record]) -> Comparison | None:
         columns += [each, joint] if several else [column]
         cells |= {(row, each if several else column): cell for row, cell in own.items()}
         cells |= {(row, joint): _averaged(cell) for row, cell in own.items() if several}
-    overlaps = dict.fromkeys(record.external.overlap for record in scored if record.external)
+    overlaps = sorted({record.external.overlap for record in scored if record.external})
     notes = ["Each fold: the mean score of the folds' models. Averaged: the score of their mean prediction."]
     notes = notes * (len(columns) > len(found.columns)) + list(filter(None, overlaps))
     return replace(found, columns=columns, cells=cells, notes=(*found.notes, *notes))

@@ -12,7 +12,8 @@ from mil_bench.report.cells import Comparison
 
 def complete_block(table: pd.DataFrame) -> pd.DataFrame:
     """Rows and columns with no NaN among them: as many cells as a quick search finds, in two rows or more if it can."""
-    present = table.notna().to_numpy()
+    by_name = table.sort_index().sort_index(axis=1)  # so that the table's own order settles no tie
+    present = by_name.notna().to_numpy()
     if not present.any():
         return table.iloc[:0, :0]
     # Try the columns of each row, the columns that the rows of each column share, and a greedy choice.
@@ -23,7 +24,8 @@ def complete_block(table: pd.DataFrame) -> pd.DataFrame:
         return rows > 1, rows * int(columns.sum()), rows
 
     best = max((columns for columns in candidates if columns.any()), key=size)
-    return table.loc[present[:, best].all(axis=1), best]
+    kept = table.loc[:, table.columns.isin(by_name.columns[best])]
+    return kept.dropna()
 
 
 def _peeled(present: np.ndarray) -> np.ndarray:

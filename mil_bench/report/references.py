@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mil_bench.metrics import METRICS, usual_metrics
-from mil_bench.report.cells import Cell, Column, Comparison, mean
+from mil_bench.report.cells import Cell, Column, Comparison, mean, on_commonest_folds
 from mil_bench.report.collect import by_protocol, collect
 from mil_bench.store.record import Record
 
@@ -37,7 +37,7 @@ def majority(cell: Cell) -> Cell:
 
 def reference_rows(comparison: Comparison) -> dict[str, dict[Column, Cell]]:
     """The rows that stand under the models, and are not ranked."""
-    whole = {column: cell for (_, column), cell in reversed(comparison.cells.items()) if cell.whole}
+    whole = {c: on_commonest_folds(own.values()) for c in comparison.columns if (own := comparison.whole_cells(c))}
     ensembles = {c: found.first(cell.repeats) for c, cell in whole.items() if (found := comparison.ensembles.get(c))}
     rows = {"ensemble": ensembles, _name(comparison): {column: majority(cell) for column, cell in whole.items()}}
     return {label: cells for label, cells in rows.items() if cells}

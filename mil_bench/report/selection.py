@@ -46,7 +46,9 @@ def in_order(comparison: Comparison, datasets: Sequence[str], models: Sequence[s
 
 
 def stored_models(records: Sequence[Record]) -> list[ModelInfo]:
-    return list({record.model.spec: record.model for record in records}.values())
+    """Each as its latest record describes it."""
+    by_age = sorted(records, key=lambda record: (record.model.spec, record.finished, record.key))
+    return list({record.model.spec: record.model for record in by_age}.values())
 
 
 def check_metrics(asked: str | Sequence[str] | None, tasks: Collection[str]) -> None:
@@ -66,13 +68,13 @@ def shown_metrics(asked: str | Sequence[str] | None, records: Sequence[Record]) 
 
 def is_imbalanced(records: Sequence[Record]) -> bool:
     """Whether the largest class passes 65% in a dataset of the user's, or in every one. `paper` keeps accuracy."""
-    labels: dict[tuple[str, bool], dict[str, int]] = defaultdict(dict)
+    labels: dict[tuple[str, str, bool], dict[str, int]] = defaultdict(dict)
     for record in (each for each in records if each.dataset.classes and each.protocol != "paper" and not each.error):
-        labels[record.dataset.name, record.dataset.domain == "own"].update(
+        labels[record.dataset.name, record.dataset.fingerprint, record.dataset.domain == "own"].update(
             zip(record.test, record.labels, strict=False)
         )
     found = {place: max(Counter(own.values()).values()) > IMBALANCE * len(own) for place, own in labels.items()}
-    return bool(found) and (all(found.values()) or any(lopsided and own for (_, own), lopsided in found.items()))
+    return bool(found) and (all(found.values()) or any(lopsided and own for (*_, own), lopsided in found.items()))
 
 
 def find_model(asked: str, stored: Sequence[ModelInfo], flag: str = "") -> list[ModelInfo]:

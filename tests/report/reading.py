@@ -6,11 +6,14 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import pytest
 
+from mil_bench.report import write_report
 from mil_bench.report.context import Context
-from mil_bench.report.document import Table
+from mil_bench.report.document import Picture, Table
 from mil_bench.store.record import Record
 
 
@@ -21,6 +24,18 @@ def context(records: list[Record], versus: str | None = None) -> Context:
 def texts(table: Table) -> dict[str, dict[str, str]]:
     """What a reader sees, by row and column."""
     return {row[0].text: {name: e.text for name, e in zip(table.header, row, strict=True)} for row in table.rows}
+
+
+def written(records: list[Record], folder: Path, **keywords: Any) -> dict[str, str]:
+    """The text files of a report by their paths in its folder. Its figures are not drawn."""
+
+    def blank(pictures: list[Picture], _: Path) -> dict[str, bytes]:
+        return {f"figures/{picture.name}.png": b"" for picture in pictures}
+
+    with mock.patch("mil_bench.report.build.figure_files", blank):
+        (page,) = write_report(records, folder, **keywords)
+    paths = [path for path in page.parent.rglob("*.*") if path.suffix != ".png" and path.name[0] != "."]
+    return {path.relative_to(page.parent).as_posix(): path.read_text(encoding="utf-8-sig") for path in paths}
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

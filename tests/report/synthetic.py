@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 
 from mil_bench.report import published
 from mil_bench.store.migration import migrate
-from mil_bench.store.record import DatasetInfo, ModelInfo, Record
+from mil_bench.store.record import DatasetInfo, External, ModelInfo, Record, Tuning
 from mil_bench.text import digest, plain_name
 
 PLAIN = "MeanMIL MaxMIL ABMIL GAMIL CLAM-SB CLAM-MB DSMIL TransMIL DTFD-MIL ACMIL FRMIL DGR-MIL CAMIL"
@@ -140,6 +140,41 @@ def scored(model: str, dataset: str, *accuracies: float) -> list[Record]:
         predicted = np.where(np.arange(20) < round(20 * accuracy), record.labels, 1 - np.array(record.labels))
         records.append(replace(record, probabilities=np.eye(2)[predicted].tolist()))
     return records
+
+
+def with_outcomes(records: list[Record], task: str, unit: float = 1) -> list[Record]:
+    """The same folds for survival or regression. An outcome follows from the id of its bag."""
+    changed = []
+    for record in records:
+        truth = np.array([generator(record.dataset.name, bag).normal() for bag in record.test])
+        noise = generator(record.model.spec, record.dataset.name, record.repeat, record.fold).normal(size=len(truth))
+        predicted = truth + generator(record.model.spec).uniform(0.2, 0.8) * noise
+        labels = np.column_stack([np.exp(-truth), truth > -1]) if task == "survival" else unit * truth
+        dataset = replace(record.dataset, classes=[], task=task)
+        fields = {"labels": labels.tolist(), "probabilities": (unit * predicted[:, None]).tolist(), "constant": [0.0]}
+        history = {name: record.history[name] for name in ("loss", "ms")}
+        changed.append(replace(record, dataset=dataset, scores={}, history=history, **fields))
+    return changed
+
+
+def tuned(records: list[Record]) -> list[Record]:
+    """With one trial, validated on the next fold's bags."""
+    changed = []
+    for record, other in zip(records, [*records[1:], records[0]], strict=True):
+        merit = ["acc", "auc"] if record.dataset.classes else ["rmse"]
+        validation = [other.probabilities], other.test, other.labels
+        tuning = Tuning([{}], [0.0], [None], *validation, merit, 0, record.probabilities)
+        changed.append(replace(record, settings={**record.settings, "protocol": "tuned", "trials": 1}, tuning=tuning))
+    return changed
+
+
+def with_external(records: list[Record], overlap: str = "") -> list[Record]:
+    """The first fold's bags stand in for a second cohort."""
+    first = records[0]
+    return [
+        replace(r, external=External("other", "f", first.test, None, first.labels, overlap, first.probabilities))
+        for r in records
+    ]
 
 
 def failed(record: Record, reason: str = "the loss is NaN") -> Record:

@@ -53,7 +53,7 @@ def paired_difference(first: Cell | None, second: Cell | None, metric: str) -> E
     """The first less the second, in bold where its 95% interval excludes zero."""
     if first is None or second is None or first is second or not (first.whole and second.whole):
         return ABSENT
-    if [sorted(record.test) for record in first.records] != [sorted(record.test) for record in second.records]:
+    if [record.test for record in first.records] != [record.test for record in second.records]:
         return Entry("other folds", remark="the two were tested on different splits, so their folds cannot be paired")
     scores = np.array([[r.score(metric) for r in cell.records] for cell in (first, second)], dtype=float)
     differences = scores[0] - scores[1]
