@@ -124,8 +124,10 @@ def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
     assert (reports / "tuned-regression/figures/predicted.png").exists()
     assert (reports / "tuned-survival/figures/kaplan-meier.png").exists()
     (cell,) = collect([r for r in records if (r.dataset.task, r.model.name) == ("survival", "abmil")]).cells.values()
-    groups, p = risk_groups(out_of_fold(cell))
-    assert cell.scores("cindex").mean() > 0.65 and p < 0.01 and sum(map(len, groups.values())) == 120
+    groups = risk_groups(out_of_fold(cell))
+    assert cell.scores("cindex").mean() > 0.65 and sum(map(len, groups.values())) == 120
+    labels, _, high = out_of_fold(cell)
+    assert np.median(labels[high, 0]) < np.median(labels[~high, 0])
 
 
 @pytest.mark.parametrize(

@@ -21,29 +21,29 @@ def out_of_fold(cell: Cell) -> Outcomes:
     return labels, values, high
 
 
-def risk_groups(outcomes: Outcomes) -> tuple[dict[str, stats.CensoredData], float]:
-    """The times of each group that has a bag, and the log-rank test's p-value."""
+def risk_groups(outcomes: Outcomes) -> dict[str, stats.CensoredData]:
+    """The times of each group that has a bag."""
     labels, _, high = outcomes
     sides = {"low risk": labels[~high], "high risk": labels[high]}
-    groups = {
+    return {
         name: stats.CensoredData.right_censored(own[:, 0], own[:, 1] == 0) for name, own in sides.items() if len(own)
     }
-    return groups, float(stats.logrank(*groups.values()).pvalue) if len(groups) == 2 else np.nan
 
 
-def kaplan_meier(cells: dict[str, Outcomes]) -> Images:
+def kaplan_meier(cells: dict[str, Outcomes], p_values: dict[str, float]) -> Images:
+    """`p_values` has the log-rank test of those models for which it is valid."""
     across = min(ACROSS, len(cells))
     with canvas(0.6 + 2.7 * across, 0.5 + 2.2 * -(-len(cells) // across)) as figure:
         for axes, (label, cell) in zip(panels(figure, len(cells), across, sharey=True), cells.items(), strict=True):
-            groups, p = risk_groups(cell)
+            groups = risk_groups(cell)
             for (group, times), color, dash in zip(groups.items(), ("#0072B2", "#D55E00"), ("-", "--"), strict=False):
                 curve = stats.ecdf(times).sf
                 steps = np.append(0, curve.quantiles), np.append(1, curve.probabilities)
                 axes.step(*steps, dash, where="post", color=color, label=f"{group} ({len(times)})")
-            axes.set(
-                ylim=(0, 1.03),
-                title=f"{drawable(label, 30)}\n" + ("no test" if np.isnan(p) else f"log-rank p = {p:.2g}"),
-            )
+            title = drawable(label, 30)
+            if label in p_values:
+                title += f"\nlog-rank p = {p_values[label]:.2g}"
+            axes.set(ylim=(0, 1.03), title=title)
             axes.legend(loc="lower left", fontsize=7)
         figure.supxlabel("Time", fontsize=9)
         figure.supylabel("Share without the event", fontsize=9)

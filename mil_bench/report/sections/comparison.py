@@ -6,27 +6,11 @@ from functools import partial
 import numpy as np
 
 from mil_bench.report import captions
-from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.context import Context
 from mil_bench.report.document import Picture, Section
-from mil_bench.report.figures.outcomes import kaplan_meier, out_of_fold, predicted_against_true
 from mil_bench.report.figures.predictions import predictions
 from mil_bench.report.scores import cell_table, score_table
-
-_FIGURES = {
-    "survival": (
-        kaplan_meier,
-        "kaplan-meier",
-        "Kaplan–Meier curves",
-        "Each test fold is parted at its median predicted risk, and the folds are pooled.",
-    ),
-    "regression": (
-        predicted_against_true,
-        "predicted",
-        "Predicted against true",
-        "Each bag as predicted by the fold that tested it. The line is equality.",
-    ),
-}
+from mil_bench.report.sections import outcomes
 
 
 def section(context: Context) -> Section:
@@ -44,29 +28,15 @@ def section(context: Context) -> Section:
         if silent := [row.label for row in main.rows if row not in rows]:
             table.notes.append(f"No instance AUC is stored for {captions.listed(silent)}.")
         found.tables.append(replace(table, detail=True))
-    if main.task in _FIGURES:
-        _add_outcomes(found, main)
-    elif len(main.columns) == 1:
+    found.pictures = outcomes.pictures(main, main.columns)
+    if main.task == "classification" and len(main.columns) == 1:
         _add_predictions(found, context)
     return found
 
 
-def _whole_cells(main: Comparison, column: Column) -> dict[Row, Cell]:
-    return {row: cell for row in main.rows if (cell := main.cells.get((row, column))) and cell.whole}
-
-
-def _add_outcomes(found: Section, main: Comparison) -> None:
-    draw, name, title, meaning = _FIGURES[main.task]
-    for number, column in enumerate(main.columns):
-        if outcomes := {row.marked: out_of_fold(cell) for row, cell in _whole_cells(main, column).items()}:
-            caption = f"{meaning} {captions.setting(main.among(main.rows, [column]))}{captions.marks(main)}"
-            own = name + f"-{number + 1}" * bool(number)
-            found.pictures.append(Picture(own, f"{title}: {column.label}", caption, partial(draw, outcomes)))
-
-
 def _add_predictions(found: Section, context: Context) -> None:
     main, (column,) = context.main, context.main.columns
-    if not (cells := _whole_cells(main, column)):
+    if not (cells := main.whole_cells(column)):
         return
     pooled = {
         row.label: tuple(map(np.concatenate, zip(*(record.arrays for record in cell.records), strict=True)))

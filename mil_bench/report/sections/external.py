@@ -4,6 +4,7 @@ from mil_bench.report.cells import Comparison
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
 from mil_bench.report.scores import score_table
+from mil_bench.report.sections import outcomes
 from mil_bench.report.sections.intervals import interval_table
 
 
@@ -18,4 +19,6 @@ def section(context: Context, external: Comparison | None) -> Section:
             found.tables.append(
                 interval_table(external, metric, versus, "external-intervals", f"{found.title}, differences")
             )
+    averaged = [c for c in external.columns if all(cell.expected == 1 for cell in external.whole_cells(c).values())]
+    found.pictures = outcomes.pictures(external, averaged, external=True)
     return found

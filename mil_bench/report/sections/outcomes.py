@@ -1,0 +1,84 @@
+"""For survival and regression, a figure of each dataset's predictions against its outcomes."""
+
+from functools import partial
+
+import numpy as np
+from scipy import stats
+
+from mil_bench.report import captions
+from mil_bench.report.cells import Cell, Column, Comparison
+from mil_bench.report.collect import grouped
+from mil_bench.report.document import Images, Picture
+from mil_bench.report.figures.outcomes import kaplan_meier, out_of_fold, predicted_against_true, risk_groups
+
+FEWEST_EVENTS = 10  # the log-rank p is an approximation for many events
+
+
+def log_rank(cell: Cell, external: bool = False) -> float | str:
+    """The p-value for the cell's two risk groups, or the reason why it would not be valid.
+
+    The test needs independent patients, none of whose outcomes had a say in any patient's group.
+    """
+    first = cell.records[0]
+    if not cell.has_one_test_set:
+        return "the folds' models were trained on each other's test outcomes"
+    shared = first.external.overlap if external and first.external else first.design.get("shared_groups")
+    if shared:
+        return "some test patients may have been seen in training"
+    if first.test_groups and len(set(first.test_groups)) < len(first.test):
+        return "some patients have several bags"
+    if first.arrays[0][:, 1].sum() < FEWEST_EVENTS:
+        return f"the test set has under {FEWEST_EVENTS} events"
+    groups = risk_groups(out_of_fold(cell))
+    with np.errstate(invalid="ignore"):
+        p = float(stats.logrank(*groups.values()).pvalue) if len(groups) == 2 else np.nan
+    return "there are no two groups to compare" if np.isnan(p) else p
+
+
+def pictures(comparison: Comparison, columns: list[Column], external: bool = False) -> list[Picture]:
+    """One for each of these datasets that has a whole cell. Classification has none."""
+    if comparison.task not in _FIGURES:
+        return []
+    name, title, figure = _FIGURES[comparison.task]
+    if external:
+        name = f"external-{name}"
+    found = []
+    for number, column in enumerate(columns, 1):
+        if cells := {row.marked: cell for row, cell in comparison.whole_cells(column).items()}:
+            meaning, draw = figure(cells, external)
+            part = comparison.among(comparison.rows, [column])
+            caption = f"{meaning} {captions.setting(part)}{captions.marks(comparison)}"
+            found.append(
+                Picture(name if number == 1 else f"{name}-{number}", f"{title}: {column.label}", caption, draw)
+            )
+    return found
+
+
+def _kaplan_meier(cells: dict[str, Cell], external: bool) -> tuple[str, partial[Images]]:
+    if not all(cell.has_one_test_set for cell in cells.values()):
+        sentences = ["Each test fold is parted at its median predicted risk, and the folds are pooled."]
+    elif any(cell.expected > 1 for cell in cells.values()):
+        sentences = ["The test set is parted at the median risk that the first fold's model predicts."]
+    else:
+        sentences = ["The test set is parted at its median predicted risk."]
+    tests = {label: log_rank(cell, external) for label, cell in cells.items()}
+    p_values = {label: p for label, p in tests.items() if isinstance(p, float)}
+    if p_values:
+        sentences.append("The p-values are not adjusted for the number of models.")
+    for reason, labels in grouped((label for label in tests if label not in p_values), tests.__getitem__).items():
+        who = "" if len(labels) == len(cells) else f" for {captions.listed(labels, 6)}"
+        sentences.append(f"No log-rank test is given{who}, as {reason}.")
+    outcomes = {label: out_of_fold(cell) for label, cell in cells.items()}
+    return " ".join(sentences), partial(kaplan_meier, outcomes, p_values)
+
+
+def _predicted(cells: dict[str, Cell], external: bool) -> tuple[str, partial[Images]]:
+    source = "the mean of the folds' models" if external else "the fold that tested it"
+    outcomes = {label: out_of_fold(cell) for label, cell in cells.items()}
+    return f"Each bag as predicted by {source}. The line is equality.", partial(predicted_against_true, outcomes)
+
+
+_FIGURES = {
+    "survival": ("kaplan-meier", "Kaplan–Meier curves", _kaplan_meier),
+    "regression": ("predicted", "Predicted against true", _predicted),
+}
