@@ -3,6 +3,7 @@
 Those of classification equal scikit-learn's, whose checks of their input cost more than a small model's epoch.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -25,11 +26,25 @@ class Metric:
     lower_is_better: bool = False
     task: str = "classification"
     usual: bool = False  # shown unless --metrics names others, and kept for every epoch
+    needs_positive_class: bool = False  # with two classes, it changes when they swap places
+    has_unit: bool = False  # that of the dataset's target, so the scores of two datasets do not add up
 
     @property
     def sign(self) -> int:
         """Multiply by this, and higher is better."""
         return -1 if self.lower_is_better else 1
+
+    def decimals(self, scores: Iterable[float]) -> int:
+        """For these scores on one dataset: three, or with a unit as many as give the smallest three digits."""
+        sizes = [abs(score) for score in scores if score and np.isfinite(score)]
+        if not (self.has_unit and sizes):
+            return 3
+        smallest = max(min(sizes), max(sizes) / 1e6)  # an exact fit leaves an error that is all rounding
+        return max(3, 2 - math.floor(math.log10(smallest)))
+
+    def text(self, score: float) -> str:
+        """One score, as a table would show it."""
+        return f"{score:z.{self.decimals([score])}f}"
 
     def __call__(self, labels: np.ndarray, predictions: np.ndarray, protocol: str = "fair") -> float:
         if (protocol, self.name) == ("paper", "auc"):  # that protocol ranks predicted classes
@@ -150,12 +165,12 @@ _BUILT_IN = (
     Metric("f1", "Macro F1", macro_f1, usual=True),
     Metric("auc", "AUC", _against_the_rest(binary_auc), usual=True),
     Metric("balanced_acc", "Balanced accuracy", balanced_accuracy),
-    Metric("auprc", "Average precision", _against_the_rest(average_precision)),
+    Metric("auprc", "Average precision", _against_the_rest(average_precision), needs_positive_class=True),
     Metric("kappa", "Cohen's kappa", cohens_kappa),
     Metric("ece", "Expected calibration error", calibration_error, lower_is_better=True),
     Metric("cindex", "C-index", concordance, task="survival", usual=True),
-    Metric("rmse", "RMSE", root_mean_squared_error, lower_is_better=True, task="regression", usual=True),
-    Metric("mae", "MAE", mean_absolute_error, lower_is_better=True, task="regression", usual=True),
+    Metric("rmse", "RMSE", root_mean_squared_error, lower_is_better=True, task="regression", usual=True, has_unit=True),
+    Metric("mae", "MAE", mean_absolute_error, lower_is_better=True, task="regression", usual=True, has_unit=True),
     Metric("spearman", "Spearman's correlation", spearman, task="regression", usual=True),
 )
 METRICS = {metric.name: metric for metric in _BUILT_IN}
@@ -163,7 +178,7 @@ METRICS = {metric.name: metric for metric in _BUILT_IN}
 PLACE_COLUMNS = ("dataset", "model", "repeat", "fold")
 DETAIL_COLUMNS = (
     *("instance_auc", "epoch_ms", "setup_s", "epoch", "parameters", "label", "overrides", "splits_file"),
-    *("hardware", "workers", "key", "error", "one_class"),
+    *("hardware", "workers", "key", "error", "one_class", "diverged", "accepted", "withheld"),
 )
 
 
@@ -171,11 +186,27 @@ def usual_metrics(task: str) -> list[Metric]:
     return [metric for metric in METRICS.values() if metric.task == task and metric.usual]
 
 
+def withheld(name: str, positive_unknown: bool) -> bool:
+    """Whether this metric must not be shown, as it depends on which class is positive and nobody has said."""
+    return positive_unknown and (name == "instance_auc" or METRICS[name].needs_positive_class)
+
+
+def withheld_note(what: str, dataset: str) -> str:
+    """What to say in place of a withheld figure."""
+    return f"Not shown for {dataset}, as no class was named positive: {what}. Give --positive-class."
+
+
+def settled(value: Any, size: float) -> Any:
+    """Rounded far below what is shown, so that the order of a sum cannot break a tie. Its terms were of this size."""
+    extra = -math.floor(math.log10(size)) if 1e-200 < size < 1e-3 else 0
+    return round(value, 12 + extra)
+
+
 def merit(names: Sequence[str], labels: np.ndarray, predictions: np.ndarray) -> float:
     """What tuning maximises: the mean of those of these metrics that are defined, each with its sign."""
     values = [METRICS[name].sign * METRICS[name](labels, predictions) for name in names]
     defined = [value for value in values if not np.isnan(value)]
-    return round(sum(defined) / len(defined), 12) if defined else 0.0
+    return settled(sum(defined) / len(defined), max(map(abs, defined))) if defined else 0.0
 
 
 def metric_names(asked: str | Iterable[str] | None) -> list[str]:
@@ -192,9 +223,20 @@ def metric_names(asked: str | Iterable[str] | None) -> list[str]:
 
 
 def register_metric(
-    name: str, heading: str | None = None, *, lower_is_better: bool = False, task: str = "classification"
+    name: str,
+    heading: str | None = None,
+    *,
+    lower_is_better: bool = False,
+    task: str = "classification",
+    needs_positive_class: bool = True,
+    has_unit: bool = True,
 ) -> Callable[[Score], Score]:
-    """Make `function(labels, probabilities)` a metric. It gets one fold as NumPy arrays, and may return NaN."""
+    """Make `function(labels, probabilities)` a metric. It gets one fold as NumPy arrays, and may return NaN.
+
+    Give `needs_positive_class=False` if two classes can swap places without changing it. Otherwise it is shown only
+    where the positive class is known. For regression, give `has_unit=False` if it is free of the target's unit.
+    Otherwise it is not averaged over datasets.
+    """
     if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name)):
         raise InputError(
             f'A metric needs a name of small letters, digits and _, as in register_metric("recall"), not {name!r}.'
@@ -205,7 +247,15 @@ def register_metric(
         raise unknown("task", task, tasks)
 
     def decorate(function: Score) -> Score:
-        METRICS[name] = Metric(name, heading or name, function, lower_is_better, task)
+        METRICS[name] = Metric(
+            name,
+            heading or name,
+            function,
+            lower_is_better,
+            task,
+            needs_positive_class=needs_positive_class and task == "classification",
+            has_unit=has_unit and task == "regression",
+        )
         return function
 
     return decorate

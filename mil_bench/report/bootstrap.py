@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from mil_bench.metrics import METRICS
+from mil_bench.metrics import METRICS, settled
 from mil_bench.report.cells import Cell
 
 RESAMPLES = 2000
@@ -42,5 +42,6 @@ def bounds(draws: np.ndarray) -> tuple[float, float] | None:
     """The middle 95% of those that are defined."""
     if np.isnan(draws).all():
         return None
-    low, high = np.nanpercentile(draws, [2.5, 97.5]).round(12) + 0.0
-    return float(low), float(high)
+    size = np.nanmax(np.abs(draws))
+    low, high = (settled(float(end), size) + 0.0 for end in np.nanpercentile(draws, [2.5, 97.5]))
+    return low, high

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mil_bench.listings import catalogue, families
-from mil_bench.metrics import METRICS
+from mil_bench.metrics import METRICS, withheld, withheld_note
 from mil_bench.report.bootstrap import RESAMPLES
 from mil_bench.report.cells import Column, Comparison
 from mil_bench.report.collect import assignments, grouped
@@ -47,7 +47,25 @@ def setting(comparison: Comparison, metric: str | None = None) -> str:
             "predicted labels, so it equals balanced accuracy" if comparison.protocol == "paper" else "probabilities"
         )
         sentences.append(f"AUC is computed from {source}.")
+    if metric in METRICS:
+        sentences += withheld_scores(comparison, metric)
     return " ".join(sentences)
+
+
+def withheld_scores(comparison: Comparison, metric: str) -> list[str]:
+    """A sentence on the datasets that lack this metric because their positive class is unknown, if there are any."""
+    if labels := [column.label for column in comparison.columns if withheld(metric, column.positive_unknown)]:
+        return [withheld_note(METRICS[metric].heading, listed(labels, 6))]
+    return []
+
+
+def doubts(columns: Iterable[Column]) -> list[str]:
+    """A sentence for each doubt about these datasets that a run went on despite."""
+    return [
+        f"{column.label} was run despite the doubt {name}: {finding.removesuffix('.')}."
+        for column in dict.fromkeys(columns)
+        for name, finding in column.accepted
+    ]
 
 
 def spread(comparison: Comparison) -> str:

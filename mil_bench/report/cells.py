@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from mil_bench.listings import DOMAINS, families
+from mil_bench.metrics import METRICS, settled, withheld
+from mil_bench.report.divergence import diverged
 from mil_bench.store.record import ModelInfo, Record
 
 
@@ -36,6 +38,8 @@ class Column:
     domain: str
     own_splits: bool
     family: str = ""
+    accepted: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # each doubt's name and finding
+    positive_unknown: bool = field(default=False, compare=False)  # it has two classes, and neither was named positive
 
     @property
     def listed(self) -> bool:
@@ -54,6 +58,7 @@ class Cell:
     records: tuple[Record, ...]
     folds: int
     repeats: int
+    positive_unknown: bool = False  # as its column says
     resampled: dict[str, np.ndarray] = field(default_factory=dict, init=False, compare=False)  # see bootstrap.py
 
     @cached_property
@@ -81,9 +86,18 @@ class Cell:
         reason = "; ".join(errors) or f"{self.expected - len(self.finished)} of {self.expected} folds not yet run"
         return reason if len(reason) <= 240 else reason[:237] + "..."
 
+    @cached_property
+    def diverged(self) -> bool:
+        """Whether it has a score, and a fold that diverged is part of it."""
+        return self.whole and any(map(diverged, self.records))
+
+    def score(self, record: Record, metric: str) -> float | None:
+        """That of one of its folds. None where it is undefined or withheld."""
+        return None if withheld(metric, self.positive_unknown) else record.score(metric)
+
     def scores(self, metric: str) -> np.ndarray:
         """The score in each fold where it is defined. Empty unless the cell is whole."""
-        values = [record.score(metric) for record in self.finished] if self.whole else []
+        values = [self.score(record, metric) for record in self.finished] if self.whole else []
         return np.array([value for value in values if value is not None], dtype=float)
 
     def predicting(self, predictions: Iterable[list[list[float]]], **fields: Any) -> "Cell":
@@ -114,7 +128,7 @@ class Cell:
     def first(self, repeats: int) -> "Cell":
         if repeats == self.repeats:
             return self
-        return Cell(tuple(record for record in self.records if record.repeat < repeats), self.folds, repeats)
+        return replace(self, records=tuple(r for r in self.records if r.repeat < repeats), repeats=repeats)
 
 
 def on_commonest_folds(cells: Collection[Cell]) -> Cell:
@@ -124,8 +138,8 @@ def on_commonest_folds(cells: Collection[Cell]) -> Cell:
 
 
 def mean(values: np.ndarray) -> float:
-    """Rounded far below what is shown, so that the order of a sum cannot break a tie. NaN for no values."""
-    return round(float(values.mean()), 12) if len(values) else np.nan
+    """NaN for no values."""
+    return settled(float(values.mean()), np.abs(values).max()) if len(values) else np.nan
 
 
 @dataclass(frozen=True)
@@ -166,6 +180,14 @@ class Comparison:
 
     def means(self, metric: str) -> pd.DataFrame:
         return self.frame({place: mean(cell.scores(metric)) for place, cell in self.cells.items()})
+
+    def decimals(self, metric: str, column: Column) -> int:
+        """Of every score, spread and difference on this dataset."""
+        return METRICS[metric].decimals(mean(cell.scores(metric)) for cell in self.whole_cells(column).values())
+
+    def labelled(self, labels: Collection[str]) -> list[Column]:
+        """The columns that have these labels."""
+        return [column for column in self.columns if column.label in labels]
 
     def row(self, label: str) -> Row:
         return next(row for row in self.rows if row.label == label)

@@ -44,7 +44,12 @@ def collect(records: Sequence[Record]) -> Comparison:
     newest = {place: _newest(found) for place, found in sorted(places.items())}
     rows = _rows({row: cell.records[0] for (row, _), cell in newest.items()})
     columns = _columns({column: cell.records[0] for (_, column), cell in newest.items()})
-    cells = {(rows[row], columns[column]): cell for (row, column), cell in newest.items()}
+    for identity, own in grouped(newest, lambda place: place[1]).items():
+        columns[identity] = _with_doubts(columns[identity], [record for p in own for record in newest[p].records])
+    cells = {
+        (rows[row], columns[column]): replace(cell, positive_unknown=columns[column].positive_unknown)
+        for (row, column), cell in newest.items()
+    }
     notes = []
     for identity, row in rows.items():
         stored = {column: places[identity, name] for name, column in columns.items() if (identity, name) in places}
@@ -60,6 +65,13 @@ def collect(records: Sequence[Record]) -> Comparison:
         records[0].protocol, list(rows.values()), list(columns.values()), cells, tuple(notes), records[0].dataset.task
     )
     return replace(found, ensembles=ensembles(found))
+
+
+def _with_doubts(column: Column, records: list[Record]) -> Column:
+    """A doubt is about the data, so what one record says of it holds for the whole column."""
+    accepted = sorted({doubt for record in records for doubt in record.design.get("accepted", {}).items()})
+    unknown = any(record.design.get("positive_unknown") for record in records)
+    return replace(column, accepted=tuple(accepted), positive_unknown=unknown)
 
 
 def _version(record: Record) -> tuple[str, str]:

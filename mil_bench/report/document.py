@@ -25,6 +25,11 @@ class Entry:
     interval: tuple[float, float] | None = None
     underlined: bool = False
 
+    @property
+    def shown(self) -> float | None:
+        """The value as its text rounds it."""
+        return None if self.value is None else float(self.text.split()[0].replace(",", ""))
+
 
 ABSENT = Entry("–")
 
@@ -38,6 +43,11 @@ def number(value: float | None, style: str = ".3f", bold: bool = False) -> Entry
     if value is None or value != value:
         return ABSENT
     return Entry(digits(value, style), float(value), bold=bold)
+
+
+def with_spread(value: float, spread: float | None, style: str = ".3f") -> Entry:
+    rest = "" if spread is None else f" ± {digits(spread, style.lstrip('+'))}"
+    return Entry(digits(value, style) + rest, value, spread)
 
 
 def amount(value: float | None) -> Entry:
@@ -68,6 +78,8 @@ class Table:
     rules: Sequence[int] = ()  # the rows that have a line above them. Sorting moves no row across one.
     upper: Sequence[str] = ()  # a heading over each heading; neighbours that share one are joined
     cites: Mapping[str, str] = field(default_factory=dict)  # a name in the first column or the header -> its key
+    # For the columns from the second on that are not those of `datasets`: the datasets whose results each holds.
+    behind: Sequence[Sequence[Column]] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # for the caption: a family of datasets -> its key
 
     @property
@@ -81,8 +93,23 @@ class Table:
         return [""] * (len(self.header) - len(own)) + own
 
     @property
+    def datasets_by_column(self) -> list[Sequence[Column]]:
+        """Of each column, the datasets whose results it holds."""
+        own = [[column] for column in self.datasets for _ in range(self.together)]
+        neither = len(self.header) - 1 - len(self.behind) - len(own)
+        return [(), *self.behind, *[()] * neither, *own]
+
+    @property
+    def doubts(self) -> list[str]:
+        return captions.doubts(column for own in self.datasets_by_column for column in own)
+
+    @property
     def all_notes(self) -> list[str]:
-        return [*self.notes, *captions.codes(self.datasets)]
+        return [*self.notes, *self.doubts, *captions.codes(self.datasets)]
+
+    def over(self, datasets: Sequence[Column]) -> "Table":
+        """The same table, in which every column that is not one dataset's draws on all of these."""
+        return replace(self, behind=[datasets] * (len(self.header) - 1 - self.together * len(self.datasets)))
 
     def widths(self) -> list[int]:
         """Of each column, in characters."""
@@ -97,6 +124,7 @@ class Table:
             upper=[self.upper[place] for place in places if self.upper],
             rows=[[row[place] for place in places] for row in self.rows],
             datasets=[self.datasets[number] for number in numbers],
+            behind=[self.behind[place - 1] for place in places if 0 < place <= len(self.behind)],
         )
 
     def by_family(self) -> list["Table"]:

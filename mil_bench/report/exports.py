@@ -8,9 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS, usual_metrics
+from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS, usual_metrics, withheld, withheld_note
+from mil_bench.report import captions
 from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.collect import assignments, by_protocol, collect
+from mil_bench.report.divergence import diverged
 from mil_bench.report.render.tables import csv_text
 from mil_bench.store.folder import Folders, load_results
 from mil_bench.store.record import Record
@@ -52,10 +54,10 @@ def _tabled(everything: Comparison) -> tuple[list[dict[str, object]], dict[str, 
             if cell := everything.cells.get((row, column)):
                 name = _file_for(_split(cell), splits, column, files)
                 about = (row.label, assignments(row.overrides), name)
-                lines += [_line(column, record, about) for record in cell.records]
+                lines += [_line(column, cell, record, about) for record in cell.records]
         if ensemble := everything.ensembles.get(column):
             name = _file_for(_split(ensemble), splits, column, files)
-            lines += [_line(column, record, ("ensemble", "", name)) for record in ensemble.records]
+            lines += [_line(column, ensemble, record, ("ensemble", "", name)) for record in ensemble.records]
         files.update({name: csv_text(_split_lines(split)) for name, split in splits.items()})
     return lines, files
 
@@ -98,18 +100,26 @@ def _split_lines(split: Split) -> Iterator[tuple[object, ...]]:
         yield from ((bag, repeat, fold, *side) for bag, *side in bags)
 
 
-def _line(column: Column, record: Record, about: tuple[str, ...]) -> dict[str, object]:
+def _line(column: Column, cell: Cell, record: Record, about: tuple[str, ...]) -> dict[str, object]:
+    own = [metric.name for metric in METRICS.values() if metric.task == record.dataset.task]
+    hidden = [
+        name
+        for name in (*own, "instance_auc")
+        if withheld(name, column.positive_unknown) and record.score(name) is not None
+    ]
     details = (
-        *(record.scores.get("instance_auc"), epoch_ms([record]), record.seconds.get("setup")),
+        *(cell.score(record, "instance_auc"), epoch_ms([record]), record.seconds.get("setup")),
         *((None, None) if record.error else (record.epoch, record.parameters)),
         *about,
         *(record.environment.get("hardware"), record.environment.get("workers"), record.key, record.error),
         None if record.one_class is None else int(record.one_class),
+        None if record.error else int(diverged(record)),
+        " ".join(captions.doubts([column])) or None,
+        withheld_note(", ".join(hidden), column.label) if hidden else None,
     )
-    own = [metric for metric in METRICS.values() if metric.task == record.dataset.task]
     return {
         **dict(zip(PLACE_COLUMNS, (column.label, record.model.spec, record.repeat, record.fold), strict=True)),
-        **{metric.name: record.score(metric.name) for metric in usual_metrics("classification")},
+        **{metric.name: cell.score(record, metric.name) for metric in usual_metrics("classification")},
         **dict(zip(DETAIL_COLUMNS, details, strict=True)),
-        **{metric.name: record.score(metric.name) for metric in own},
+        **{name: cell.score(record, name) for name in own},
     }

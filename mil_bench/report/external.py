@@ -7,6 +7,7 @@ import numpy as np
 
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.collect import collect
+from mil_bench.report.divergence import diverged
 from mil_bench.store.record import Record
 from mil_bench.text import digest
 
@@ -27,7 +28,8 @@ def _averaged(cell: Cell) -> Cell:
     if not cell.whole:
         return cell
     mean = np.mean([record.arrays[1] for record in cell.records], 0)
-    return Cell((replace(cell.records[0], probabilities=mean.tolist()),), 1, 1)
+    worst = max(cell.records, key=diverged)  # so that the mean is marked if any fold diverged
+    return replace(cell, records=(replace(worst, probabilities=mean.tolist()),), folds=1, repeats=1)
 
 
 def external_comparison(records: Sequence[Record]) -> Comparison | None:

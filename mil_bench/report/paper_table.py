@@ -7,11 +7,11 @@ from mil_bench.errors import unknown
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, stats
 from mil_bench.report.bibliography import Bibliography
-from mil_bench.report.cells import Comparison, Row
-from mil_bench.report.document import ABSENT, Entry, Table, digits, number
+from mil_bench.report.cells import Column, Comparison, Row
+from mil_bench.report.document import ABSENT, Entry, Table, number
 from mil_bench.report.ranking import Ranking
-from mil_bench.report.references import marks, meanings
-from mil_bench.report.scores import entry, problems, with_best, with_marks
+from mil_bench.report.references import DIVERGED, marks, meanings
+from mil_bench.report.scores import problems, score_entry, with_best, with_marks
 from mil_bench.report.sections.intervals import paired_difference
 from mil_bench.text import plain_name
 
@@ -50,11 +50,13 @@ def _scores(comparison: Comparison, metric: str, layout: Layout, texts: dict[str
     columns, sign = [], METRICS[metric].sign
     for column in comparison.columns:
         entries, base = [], comparison.cells.get((layout.versus, column)) if layout.versus else None
+        decimals = comparison.decimals(metric, column)
         for row in comparison.rows:
-            found = entry(cell := comparison.cells.get((row, column)), lambda cell: cell.scores(metric), metric)
+            cell = comparison.cells.get((row, column))
+            found = score_entry(cell, metric, decimals)
             if not layout.spread and found.value is not None:
                 count = found.text[found.text.index(" (") :] if found.remark else ""
-                found = replace(found, text=digits(found.value) + count, spread=None, interval=None)
+                found = replace(found, text=found.text.split()[0] + count, spread=None, interval=None)
             gap = paired_difference(base, cell, metric)
             mark = (WORSE if sign * (gap.value or 0) > 0 else BETTER) * gap.bold
             entries.append(with_marks(found, mark + (marks(cell, metric) if cell else ""), texts))
@@ -62,7 +64,21 @@ def _scores(comparison: Comparison, metric: str, layout: Layout, texts: dict[str
     return columns
 
 
-def _means(ranking: Ranking, layout: Layout, texts: dict[str, str]) -> list[Entry]:
+def _divergence(comparison: Comparison, ranking: Ranking, label: str) -> str:
+    """The mark for a row's mean or rank, if a diverged fold is part of it."""
+    cells = [comparison.cells.get((comparison.row(label), c)) for c in comparison.labelled(ranking.block.columns)]
+    return DIVERGED if label in ranking.block.index and any(cell and cell.diverged for cell in cells) else ""
+
+
+def _ranks(comparison: Comparison, ranking: Ranking, texts: dict[str, str]) -> list[Entry]:
+    ranks = ranking.standing.reindex(ranking.means.index).items()
+    entries = [with_marks(number(rank, ".2f"), _divergence(comparison, ranking, label), texts) for label, rank in ranks]
+    return with_best(entries, lowest=True, second=True)
+
+
+def _means(comparison: Comparison, ranking: Ranking, layout: Layout, texts: dict[str, str]) -> list[Entry]:
+    if ranking.mixes_units:
+        return [Entry("n/a", remark="each dataset has its own unit")] * len(comparison.rows)
     labels, versus = ranking.means.index, layout.versus and layout.versus.label
     gaps = {label: ranking.differences(versus, label) for label in labels if versus and label != versus}
     tested = stats.holm({label: p for label, own in gaps.items() if (p := stats.wilcoxon(own)) is not None})
@@ -70,7 +86,8 @@ def _means(ranking: Ranking, layout: Layout, texts: dict[str, str]) -> list[Entr
     for label, value in ranking.by_family(ranking.block).reindex(labels).items():
         differs = value == value and tested.get(label, 1) < stats.ALPHA
         mark = differs and (WORSE if ranking.sign * stats.signed_ranks(gaps[label]).sum() > 0 else BETTER)
-        entries.append(with_marks(number(value), mark or "", texts))
+        given = (mark or "") + _divergence(comparison, ranking, label)
+        entries.append(with_marks(number(value, ranking.style), given, texts))
     return with_best(entries, ranking.sign < 0, second=True)
 
 
@@ -88,15 +105,22 @@ def paper_table(comparison: Comparison, layout: Layout) -> Table:
     # A line is a dataset, the mean or the rank, under one metric, with an entry for each model.
     lines: dict[tuple[int, str], dict[str, list[Entry]]] = {}
     notes = [*comparison.notes, *problems(comparison)]
-    for metric in layout.metrics:
-        ranking, titles = Ranking.of(comparison, metric), [names.get(c.label, c.label) for c in comparison.columns]
-        found = list(zip(titles, _scores(comparison, metric, layout, texts), strict=True))
-        if layout.mean:
-            found.append(("Mean", _means(ranking, layout, texts)))
+    rankings = [Ranking.of(comparison, metric) for metric in layout.metrics]
+    with_mean = layout.mean and not all(ranking.mixes_units for ranking in rankings)
+    datasets = {c.label: replace(c, label=names.get(c.label, c.label)) for c in comparison.columns}
+    behind: dict[tuple[int, str], list[Column]] = {}  # the datasets of each line, under their new names
+    for ranking in rankings:
+        metric, ranked = ranking.metric, [datasets[label] for label in ranking.block.columns]
+        scores = _scores(comparison, metric, layout, texts)
+        found = [(column.label, entries, [column]) for column, entries in zip(datasets.values(), scores, strict=True)]
+        if with_mean:
+            found.append(("Mean", _means(comparison, ranking, layout, texts), ranked))
         if layout.rank:
-            ranks = [number(rank, ".2f") for rank in ranking.standing.reindex(ranking.means.index)]
-            found.append(("Rank", with_best(ranks, lowest=True, second=True)))
-        for place, (title, entries) in enumerate(found):
+            found.append(("Rank", _ranks(comparison, ranking, texts), ranked))
+        if len(rankings) > 1:  # the caption says so for a single metric
+            notes += captions.withheld_scores(comparison, metric)
+        for place, (title, entries, columns) in enumerate(found):
+            behind.setdefault((place, title), []).extend(columns)
             lines.setdefault((place, title), {})[METRICS[metric].heading] = entries
         if layout.mean or layout.rank:
             notes += [f"For the mean and the rank: {note}" for note in ranking.notes]
@@ -107,9 +131,13 @@ def paper_table(comparison: Comparison, layout: Layout) -> Table:
     notes += ["A dash marks a cell with no result."] * (ABSENT in shown)
     notes += ["Brackets give the folds in which a score is defined."] * any("defined in" in e.remark for e in shown)
     notes += [f"A score marked {mark} {text}." for mark, text in texts.items() if any(text in e.remark for e in shown)]
-    notes += [_significance(versus, layout.mean and len(comparison.columns) >= stats.FEWEST_DATASETS)] * bool(versus)
+    notes += [_significance(versus, with_mean and len(comparison.columns) >= stats.FEWEST_DATASETS)] * bool(versus)
     models = [row.marked.replace(row.label, names.get(row.label, row.label), 1) for row in comparison.rows]
     table = _arranged(flat, models, comparison, layout)
+    if layout.transposed:
+        table = table.over(list(datasets.values()))
+    else:
+        table = replace(table, behind=[columns for columns in behind.values() for _ in layout.metrics])
     caption = captions.setting(comparison, *layout.metrics[: len(layout.metrics) == 1])
     caption += f" {captions.spread(comparison) if layout.spread else 'Means over folds.'}"
     caption += f" The best is in bold, and the second underlined.{captions.marks(comparison)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mil_bench.metrics import METRICS
+from mil_bench.metrics import METRICS, settled
 from mil_bench.report.captions import count, listed
 from mil_bench.report.cells import Comparison
 
@@ -65,6 +65,25 @@ class Ranking:
         return METRICS[self.metric].sign
 
     @property
+    def scored(self) -> pd.Index:
+        """The labels of the datasets on which any model has a score."""
+        return self.means.columns[self.means.notna().any()]
+
+    @property
+    def mixes_units(self) -> bool:
+        """Whether the ranked datasets have a unit each. Their scores are then never averaged."""
+        return METRICS[self.metric].has_unit and self.block.shape[1] > 1
+
+    @property
+    def decimals(self) -> int:
+        """Of a mean score."""
+        return METRICS[self.metric].decimals(self.block.to_numpy().flat)
+
+    @property
+    def style(self) -> str:
+        return f".{self.decimals}f"
+
+    @property
     def ranks(self) -> pd.DataFrame:
         """1 is the best. Ties share the mean of their places."""
         return (self.sign * self.block).rank(ascending=False)
@@ -81,7 +100,7 @@ class Ranking:
 
     def by_family(self, values: pd.DataFrame) -> pd.Series:
         """For each model, the mean over families of its mean in each."""
-        return values.T.groupby(self.families).mean().mean().round(12)
+        return settled(values.T.groupby(self.families).mean().mean(), np.abs(values.to_numpy()).max(initial=0))
 
     @property
     def standing(self) -> pd.Series:
@@ -94,8 +113,20 @@ class Ranking:
 
     @property
     def notes(self) -> list[str]:
-        return left_out(self.means, self.block)
+        notes = left_out(self.means, self.block)
+        if self.mixes_units:
+            notes.append(
+                f"{METRICS[self.metric].heading} is in each dataset's own unit, so it is ranked and not averaged."
+            )
+        return notes
 
     def differences(self, versus: str, other: str) -> np.ndarray:
-        """The first row less the second, on every dataset where both are whole."""
-        return (self.means.loc[versus] - self.means.loc[other]).dropna().round(10).to_numpy()
+        """The first row less the second, on every dataset where both are whole.
+
+        Where the metric has a unit, a difference is a share of the mean of the two scores, which has none.
+        """
+        first, second = self.means.loc[versus], self.means.loc[other]
+        gaps = first - second
+        if METRICS[self.metric].has_unit:
+            gaps = gaps.where(gaps == 0, 2 * gaps / (first.abs() + second.abs()))
+        return gaps.dropna().round(10).to_numpy()

@@ -1,16 +1,21 @@
-"""The `majority` row, and the marks on cells that have learned no more than it."""
+"""The `majority` row, and the marks on cells that have diverged or have learned no more than it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from mil_bench.metrics import METRICS, usual_metrics
-from mil_bench.report.cells import Cell, Column, Comparison, mean, on_commonest_folds
+from mil_bench.metrics import METRICS
+from mil_bench.report import captions
+from mil_bench.report.cells import Cell, Column, Comparison, Row, mean, on_commonest_folds
 from mil_bench.report.collect import by_protocol, collect
+from mil_bench.report.selection import shown_metrics
+from mil_bench.report.studies import divide
 from mil_bench.store.record import Record
 
-ONE_CLASS, NO_BETTER = "!", "?"
+ONE_CLASS = "!"
+NO_BETTER = "?"
+DIVERGED = "#"
 
 
 def _name(comparison: Comparison) -> str:
@@ -18,7 +23,11 @@ def _name(comparison: Comparison) -> str:
 
 
 def meanings(comparison: Comparison) -> dict[str, str]:
-    return {ONE_CLASS: "predicts one class in most folds", NO_BETTER: f"is no better than the {_name(comparison)} row"}
+    return {
+        ONE_CLASS: "predicts one class in most folds",
+        NO_BETTER: f"is no better than the {_name(comparison)} row",
+        DIVERGED: "has a fold whose training diverged",
+    }
 
 
 def _constant(record: Record, cell: Cell) -> list[float]:
@@ -48,25 +57,48 @@ def marks(cell: Cell, metric: str) -> str:
         return ""
     one_class = 2 * sum(bool(record.one_class) for record in cell.records) > len(cell.records)
     no_better = METRICS[metric].sign * (mean(scores) - mean(majority(cell).scores(metric))) <= 0
-    return ONE_CLASS * one_class + NO_BETTER * no_better
+    found = {ONE_CLASS: one_class, NO_BETTER: no_better, DIVERGED: cell.diverged}
+    return "".join(mark for mark, applies in found.items() if applies)
 
 
-def own_model_warnings(records: Sequence[Record]) -> list[str]:
-    """A line for each of the user's models that has a mark."""
+def faults(comparison: Comparison, row: Row, metric: str, columns: Collection[Column]) -> list[str]:
+    """What the row's marks on these datasets say, as a sentence for each kind of mark."""
+    given = {c.label: marks(cell, metric) for c in columns if (cell := comparison.cells.get((row, c)))}
+    return [
+        f"{row.label} {meaning} on {captions.listed(labels, 6)}."
+        for mark, meaning in meanings(comparison).items()
+        if (labels := [label for label, own in given.items() if mark in own])
+    ]
+
+
+def cautions(comparison: Comparison, columns: Collection[Column], metric: str | None = None) -> list[str]:
+    """Sentences that name the cells which diverged and, given a metric, every marked cell of the user's models."""
+    sentences = []
+    for row in comparison.rows:
+        if metric and not row.model.revision.isdecimal():
+            sentences += faults(comparison, row, metric, columns)
+        elif labels := [c.label for c in columns if (cell := comparison.cells.get((row, c))) and cell.diverged]:
+            sentences.append(f"{row.label} {meanings(comparison)[DIVERGED]} on {captions.listed(labels, 6)}.")
+    return sentences
+
+
+def with_cautions(caption: str, comparison: Comparison, columns: Collection[Column]) -> str:
+    """A figure's caption, followed by the diverged cells and the accepted doubts of the datasets that it shows."""
+    return " ".join([caption, *cautions(comparison, columns), *captions.doubts(columns)])
+
+
+def own_model_warnings(records: Sequence[Record], metrics: str | Sequence[str] | None = None) -> list[str]:
+    """A line for each of the user's models that has a mark in the terminal's tables of the first metric."""
     lines = []
-    for found in by_protocol(record for record in records if not record.model.revision.isdecimal()).values():
-        table, metric = collect(found), usual_metrics(found[0].dataset.task)[0].name
-        metric = "balanced_acc" if "class_weights" in found[0].settings else metric
-        for row in table.rows:
-            own = {column.label: marks(cell, metric) for (owner, column), cell in table.cells.items() if owner == row}
-            faults = [
-                f"{meaning} on {', '.join(names)}"
-                for mark, meaning in meanings(table).items()
-                if (names := [label for label, given in own.items() if mark in given])
-            ]
-            if faults:
+    for found in by_protocol(records).values():
+        metric = shown_metrics(metrics, found)[0]
+        studies = divide(collect(found))
+        tables = {row: each.table for each in studies.others for row in each.table.rows}
+        tables |= dict.fromkeys(studies.main.rows, studies.main)
+        for row, table in tables.items():
+            if not row.model.revision.isdecimal() and (sentences := faults(table, row, metric, table.columns)):
                 lines.append(
-                    f"{row.label} {', and '.join(faults)} ({METRICS[metric].heading}). Look at its training loss "
-                    "before you trust the score; another rate, or --protocol tuned, may help."
+                    f"{' '.join(sentences)} Look at its training loss before you trust its {METRICS[metric].heading}; "
+                    "another rate, or --protocol tuned, may help."
                 )
     return lines

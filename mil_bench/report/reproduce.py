@@ -21,7 +21,10 @@ def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:
     datasets: dict[str, Any] = {}
     for (_, column), cell in everything.cells.items():
         facts = cell.records[0].design
-        datasets[column.name] = facts.get("source", {})
+        source = dict(facts.get("source", {}))
+        if accept := {*source.get("accept", []), *datasets.get(column.name, {}).get("accept", [])}:
+            source["accept"] = sorted(accept)  # some of its models may have been run before there was a doubt
+        datasets[column.name] = source
         shared |= {"allow_shared_groups": True} if "shared_groups" in facts else {}
     if any(column.domain == "own" or column.own_splits for column in everything.columns):
         remarks.append("Check the paths: results keep only the name of a file that lies outside the working folder.")

@@ -1,18 +1,19 @@
 """Tables of models by datasets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from mil_bench.metrics import METRICS
+from mil_bench.metrics import METRICS, withheld
 from mil_bench.report import captions
 from mil_bench.report.bootstrap import bounds, resampled
 from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
 from mil_bench.report.collect import grouped
-from mil_bench.report.document import ABSENT, Entry, Table, digits, with_interval
-from mil_bench.report.references import marks, meanings, reference_rows
+from mil_bench.report.document import ABSENT, Entry, Table, with_interval, with_spread
+from mil_bench.report.references import DIVERGED, cautions, marks, meanings, reference_rows
 
+WITHHELD = Entry("n/a", remark="depends on which class is positive: give --positive-class")
 _REFERENCES = {
     "ensemble": "ensemble averages the tuned models, with weights chosen on validation bags. It is not ranked.",
     "constant": "constant gives every bag the same risk, or the training fold's mean target. It is not ranked.",
@@ -20,7 +21,9 @@ _REFERENCES = {
 }
 
 
-def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray], metric: str | None = None) -> Entry:
+def entry(
+    cell: Cell | None, values: Callable[[Cell], np.ndarray], metric: str | None = None, decimals: int = 3
+) -> Entry:
     """Mean ± standard deviation of a whole cell. Any other is marked and gets no number.
 
     If the values are a `metric`'s on one test set, its bootstrap interval stands in place of the ±.
@@ -29,30 +32,31 @@ def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray], metric: str |
         return ABSENT
     if not cell.whole:
         return Entry(cell.status, remark=cell.reason)
-    found = values(cell)
+    if metric and withheld(metric, cell.positive_unknown):
+        return WITHHELD
+    found, style = values(cell), f".{decimals}f"
     if not len(found):
         return Entry("n/a", remark="not defined in any fold")
     if metric and cell.has_one_test_set:
-        return with_interval(mean(found), bounds(resampled(cell, metric)))
-    spread = float(found.std(ddof=1)) if len(found) > 1 else None
-    text = digits(mean(found)) + ("" if spread is None else f" ± {spread:.3f}")
+        return with_interval(mean(found), bounds(resampled(cell, metric)), style)
+    shown = with_spread(mean(found), float(found.std(ddof=1)) if len(found) > 1 else None, style)
     if len(found) < cell.expected:
         remark = f"defined in {len(found)} of {cell.expected} folds"
-        return Entry(f"{text} ({len(found)})", mean(found), spread, remark=remark)
-    return Entry(text, mean(found), spread)
+        return replace(shown, text=f"{shown.text} ({len(found)})", remark=remark)
+    return shown
+
+
+def score_entry(cell: Cell | None, metric: str, decimals: int) -> Entry:
+    return entry(cell, lambda cell: cell.scores(metric), metric, decimals)
 
 
 def with_best(entries: list[Entry], lowest: bool = False, second: bool = False) -> list[Entry]:
-    """Bold for the best of a column and all that show the same three decimals; with `second`, a line under the next."""
-    shown = [None if each.value is None else round(each.value, 3) for each in entries]
-    defined = [value for value in shown if value is not None]
+    """Bold for the best of a column and all that show the same digits; with `second`, a line under the next."""
+    defined = [each.shown for each in entries if each.shown is not None]
     if len(defined) < 2:
         return entries
     best, *others = sorted(set(defined), reverse=not lowest)
-    return [
-        replace(each, bold=value == best, underlined=second and value in others[:1])
-        for each, value in zip(entries, shown, strict=True)
-    ]
+    return [replace(each, bold=each.shown == best, underlined=second and each.shown in others[:1]) for each in entries]
 
 
 def by_row(rows: list[Row], columns: list[list[Entry]]) -> list[list[Entry]]:
@@ -71,7 +75,8 @@ def cell_table(
     """`best` is 1 to put the highest of a column in bold, -1 the lowest, and 0 none."""
 
     def entries(column: Column) -> list[Entry]:
-        found = [entry(comparison.cells.get((row, column)), values, metric) for row in comparison.rows]
+        decimals = comparison.decimals(metric, column) if metric else 3
+        found = [entry(comparison.cells.get((row, column)), values, metric, decimals) for row in comparison.rows]
         return with_best(found, lowest=best < 0) if best else found
 
     rows = by_row(comparison.rows, [entries(column) for column in comparison.columns])
@@ -107,7 +112,9 @@ def score_table(
         used += "".join(found)
     references = reference_rows(comparison)
     for label, cells_by_column in references.items():
-        entries = [entry(cells_by_column.get(c), lambda cell: cell.scores(metric), metric) for c in comparison.columns]
+        entries = [
+            score_entry(cells_by_column.get(c), metric, comparison.decimals(metric, c)) for c in comparison.columns
+        ]
         rows.append([Entry(label), *entries])
     notes = [_REFERENCES[label] for label in references]
     notes += [f"A score marked {mark} {meaning}." for mark, meaning in meanings(comparison).items() if mark in used]
@@ -118,6 +125,26 @@ def score_table(
 def with_marks(found: Entry, given: str, texts: dict[str, str]) -> Entry:
     remark = "; ".join(filter(None, [found.remark, *(texts[mark] for mark in given)]))
     return replace(found, text=f"{found.text} {given}".rstrip(), remark=remark)
+
+
+def with_divergence(table: Table, comparison: Comparison, places: Iterable[int], metric: str | None = None) -> Table:
+    """For a table other than the plain scores: a mark on each entry in these columns that rests on a diverged fold.
+
+    Notes name those cells. If the table is of a `metric`, they also give all marks of the user's own models.
+    """
+    by_name = {row.marked: row for row in comparison.rows}
+    datasets = table.datasets_by_column
+    rows = [list(line) for line in table.rows]
+    for place in places:
+        for line in rows:
+            cells = [comparison.cells.get((by_name[line[0].text], column)) for column in datasets[place]]
+            if line[place] != ABSENT and any(cell and cell.diverged for cell in cells):
+                line[place] = with_marks(line[place], DIVERGED, meanings(comparison))
+    listed = replace(comparison, rows=[by_name[name] for name in dict.fromkeys(line[0].text for line in rows)])
+    notes = cautions(listed, dict.fromkeys(column for own in datasets for column in own), metric)
+    if rows != table.rows:
+        notes.insert(0, f"A score marked {DIVERGED} {meanings(comparison)[DIVERGED]}.")
+    return replace(table, rows=rows, notes=[*table.notes, *notes])
 
 
 def problems(comparison: Comparison, most: int = 8) -> list[str]:

@@ -41,7 +41,8 @@ def _plain(table: Table) -> str:
     for part in table.parts([width + 4 for width in table.widths()], WIDTH + 4):
         rows = [[one_line(entry.text) + "*" * entry.bold for entry in row] for row in part.rows]
         blocks.append(tabulate(rows, list(map(one_line, part.header)), disable_numparse=True))
-    text = [textwrap.fill(one_line(line), WIDTH) for line in (f"{table.title}. {table.caption}", *table.notes)]
+    lines = [f"{table.title}. {table.caption}", *table.notes, *table.doubts]
+    text = [textwrap.fill(one_line(line), WIDTH, break_on_hyphens=False) for line in lines]
     return "\n\n".join([*blocks, "\n".join(text)])
 
 
@@ -58,6 +59,6 @@ def timing_table(timings: Sequence[Record]) -> str:
     if not rows:
         return "No results."
     caption = f"On {machine(done[0])}. {PEAK} A report on these results now shows these times."
-    return _plain(
-        Table("", "Times", caption, ["Model", "Dataset", "Epoch (ms)", "Outside epochs (s)", "Peak MB"], rows)
-    )
+    header = ["Model", "Dataset", "Epoch (ms)", "Outside epochs (s)", "Peak MB"]
+    datasets = [column for found in by_protocol(done).values() for column in collect(found).columns]
+    return _plain(Table("", "Times", caption, header, rows).over(datasets))

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from mil_bench.cli import main
 from mil_bench.report import write_report
 from mil_bench.store.record import Record
 from report import synthetic
@@ -21,3 +22,17 @@ def study() -> list[Record]:
 def report(study: list[Record], tmp_path_factory: pytest.TempPathFactory) -> Path:
     (page,) = write_report(study, tmp_path_factory.mktemp("reports"), metrics=["acc", "auc"])
     return page.parent
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch, capsys):
+    """What `bench.py table` prints for some records."""
+    monkeypatch.chdir(tmp_path)
+
+    def printed(records, *flags, status=0):
+        monkeypatch.setattr("mil_bench.store.folder.load_results", lambda _: records)
+        assert main(["table", *flags]) == status
+        output = capsys.readouterr()
+        return output.err if status else output.out
+
+    return printed

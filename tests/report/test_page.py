@@ -1,16 +1,18 @@
 """The page in a browser, on a wide screen and on a phone's."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from mil_bench.report import write_report
+from mil_bench.report.context import Context
 from mil_bench.report.sections.answer import answer
 from mil_bench.report.selection import select
-from report.reading import compile_latex, context, program, texts
-from report.synthetic import AWKWARD, cell
+from report.reading import compile_latex, context, program, texts, written
+from report.synthetic import AWKWARD, cell, cells, with_outcomes
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -104,6 +106,21 @@ def test_filters_hide_and_the_leaderboard_is_ranked_anew(page, study):
     for button in page.get_by_role("button", name="All", exact=True).all():
         button.click()
     assert shown(board) == before
+
+
+@pytest.mark.parametrize("datasets", [["a"], ["a", "b"]], ids=["small scores", "ranks alone"])
+def test_a_leaderboard_of_rmse_is_ranked_anew_as_a_report_ranks_it(browser, tmp_path, datasets):
+    first, *rest = with_outcomes(cells(["abmil", "dsmil", "wikg"], datasets), "regression", 1e-5)
+    records = [replace(first, history={**first.history, "loss": [1, 50]}), *rest]
+    page = browser.new_page(offline=True)
+    page.set_content(written(records, tmp_path, metrics="rmse")["index.html"])
+    unfold(page)
+    page.get_by_role("checkbox", name="DSMIL").uncheck()
+    part = Context.of(select(records, models=["abmil", "wikg"]), ["rmse"], None)
+    header, *rows = shown(page.locator("#leaderboard-rmse table"))
+    page.close()
+    expected = texts(answer(part, part.rankings[0]).leaderboard)
+    assert {row[0]: dict(zip(header, row, strict=True)) for row in rows} == expected
 
 
 def copied(page, part, name):

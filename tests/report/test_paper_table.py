@@ -23,19 +23,6 @@ def cited(records, citation, **more):
     return [replace(record, model=replace(record.model, citation=citation, **more)) for record in records]
 
 
-@pytest.fixture
-def table(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def printed(records, *flags, status=0):
-        monkeypatch.setattr("mil_bench.store.folder.load_results", lambda _: records)
-        assert main(["table", *flags]) == status
-        output = capsys.readouterr()
-        return output.err if status else output.out
-
-    return printed
-
-
 def grid(markdown):
     lines = [[part.strip() for part in line.strip("|").split("|")] for line in markdown.splitlines() if line[:1] == "|"]
     return [lines[0], *lines[2:]]

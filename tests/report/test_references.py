@@ -12,6 +12,7 @@ from mil_bench.report.ensemble import select
 from mil_bench.report.references import own_model_warnings
 from mil_bench.report.scores import score_table
 from mil_bench.store.record import Tuning
+from report.reading import written
 from report.synthetic import cell, scored
 
 
@@ -38,8 +39,18 @@ def test_cells_that_learned_nothing_are_marked_against_the_majority_row():
     }
     assert "marked ! predicts one class" in terminal_table(RECORDS)
     assert "marked" not in terminal_table(RECORDS[:5])
-    (line,) = own_model_warnings(RECORDS)
-    assert line.startswith("mine is no better than the majority row on news.aa")
+
+
+@pytest.mark.parametrize(("metrics", "warned"), [("acc", True), ("auc", False), (None, False)])
+def test_a_run_warns_of_the_marks_that_its_tables_have(metrics, warned, tmp_path):
+    """These classes are imbalanced, so the tables show balanced accuracy unless they are asked for another metric."""
+    sentence = "mine is no better than the majority row on news.aa."
+    assert [line.startswith(sentence) for line in own_model_warnings(RECORDS, metrics)] == [True] * warned
+    (line,) = (line for line in terminal_table(RECORDS, metrics or "balanced_acc").splitlines() if line[:4] == "mine")
+    assert ("?" in line) == warned
+    files = written(RECORDS, tmp_path, metrics=metrics or "balanced_acc")
+    for table in ("leaderboard", "summary", "intervals"):
+        assert (sentence in files[f"tables/{table}-{metrics or 'balanced_acc'}.md"]) == warned
 
 
 def test_the_majority_is_that_of_the_training_bags_and_is_never_ranked(tmp_path):

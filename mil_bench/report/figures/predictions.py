@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator
 
 from mil_bench.report.document import Images
-from mil_bench.report.figures.style import Look, canvas, drawable, images
+from mil_bench.report.figures.style import Look, canvas, drawable, images, panels
 
 BINS, MOST_CLASSES_WITH_COUNTS = 5, 8
 _PANELS = (
@@ -46,6 +46,16 @@ def _confusion(axes: Axes, labels: np.ndarray, probabilities: np.ndarray, classe
     axes.set_xticks(range(len(names)), names, rotation=upright, fontsize=8 if few else 5)
     axes.set_yticks(range(len(names)), names, fontsize=8 if few else 5)
     axes.set(xlabel="Predicted", ylabel="True")
+
+
+def confusions(pooled: dict[str, tuple[np.ndarray, ...]], classes: list[str], looks: dict[str, Look]) -> Images:
+    """Each model's confusion matrix alone, which does not depend on which class is positive."""
+    across = min(len(pooled), 4)
+    with canvas(2.4 * across, 2.1 * -(-len(pooled) // across)) as figure:
+        for axes, label in zip(panels(figure, len(pooled), across), pooled, strict=True):
+            _confusion(axes, pooled[label][0], pooled[label][1], classes)
+            axes.set_title(drawable(looks[label].text, 24))
+        return images(figure)
 
 
 def predictions(pooled: dict[str, tuple[np.ndarray, ...]], classes: list[str], looks: dict[str, Look]) -> Images:

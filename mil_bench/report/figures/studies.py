@@ -9,12 +9,12 @@ from mil_bench.report.figures.style import Look, canvas, drawable, images, name_
 _ACROSS = 4
 
 
-def ablation_dots(scores: dict[str, list[Entry]], heading: str, shown: list[Look]) -> Images:
+def ablation_dots(scores: dict[str, list[Entry]], heading: str, shown: list[Look], one_scale: bool) -> Images:
     """`scores` holds each dataset's entries, in the order of `shown`."""
     width, down = room(shown, 0.34)
     across = min(len(scores), _ACROSS)
     with canvas(width + max(4, 2.1 * across), 0.3 + (0.7 + down) * -(-len(scores) // across)) as figure:
-        grid = panels(figure, len(scores), across, sharex=True, sharey=True)
+        grid = panels(figure, len(scores), across, sharex=one_scale, sharey=True)
         for axes, (dataset, entries) in zip(grid, scores.items(), strict=True):
             for place, (found, look) in enumerate(zip(entries, shown, strict=True)):
                 if found.value is None:
@@ -26,7 +26,7 @@ def ablation_dots(scores: dict[str, list[Entry]], heading: str, shown: list[Look
                 )
                 box = {"facecolor": "white", "edgecolor": "none", "pad": 0}
                 axes.text(
-                    found.value, place - 0.2, f"{found.value:z.3f}", ha="center", va="bottom", fontsize=7.5, bbox=box
+                    found.value, place - 0.2, found.text.split()[0], ha="center", va="bottom", fontsize=7.5, bbox=box
                 )
                 if look.rank is not None:
                     axes.axvline(found.value, color=color, linestyle="--", linewidth=0.8, zorder=1)
@@ -37,8 +37,13 @@ def ablation_dots(scores: dict[str, list[Entry]], heading: str, shown: list[Look
         return images(figure)
 
 
-def heat_maps(paths: list[dict[str, pd.DataFrame]], heading: str, lower_is_better: bool) -> Images:
-    """Each of `paths` holds tables of one option by another under their titles, and starts a new row of maps."""
+def heat_maps(
+    paths: list[dict[str, pd.DataFrame]], heading: str, lower_is_better: bool, decimals: dict[str, int]
+) -> Images:
+    """Each of `paths` holds tables of one option by another under their titles, and starts a new row of maps.
+
+    Scores with a unit come with `decimals` for each title, and then each map has a colour scale of its own.
+    """
     import seaborn  # takes seconds, which a report without a grid is spared
 
     across = min(max(map(len, paths)), _ACROSS)
@@ -53,8 +58,15 @@ def heat_maps(paths: list[dict[str, pd.DataFrame]], heading: str, lower_is_bette
                 axes.remove()
                 continue
             title, table = slot
-            colors = {"vmin": low, "vmax": high, "cmap": "cividis" + "_r" * lower_is_better, "cbar": False}
-            text = {"annot": True, "fmt": "z.2f", "annot_kws": {"size": 8}, "xticklabels": True, "yticklabels": True}
+            scale = {} if decimals else {"vmin": low, "vmax": high}
+            colors = {**scale, "cmap": "cividis" + "_r" * lower_is_better, "cbar": False}
+            text = {
+                "annot": True,
+                "fmt": f"z.{decimals.get(title, 2)}f",
+                "annot_kws": {"size": 6 if decimals else 8},
+                "xticklabels": True,
+                "yticklabels": True,
+            }
             figure.set_layout_engine(None)  # seaborn draws the whole figure for every map
             shown = table.rename(index=lambda v: drawable(str(v), 14), columns=lambda v: drawable(str(v), 8))
             seaborn.heatmap(shown, ax=axes, linewidths=0.5, **colors, **text)
@@ -66,5 +78,6 @@ def heat_maps(paths: list[dict[str, pd.DataFrame]], heading: str, lower_is_bette
         for axes in drawn:
             axes.set_visible(True)
         figure.set_layout_engine("constrained")
-        figure.colorbar(drawn[0].collections[0], ax=drawn, label=drawable(heading), shrink=0.7, aspect=30, pad=0.02)
+        if not decimals:
+            figure.colorbar(drawn[0].collections[0], ax=drawn, label=drawable(heading), shrink=0.7, aspect=30, pad=0.02)
         return images(figure)

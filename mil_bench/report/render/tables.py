@@ -54,6 +54,8 @@ def as_csv(table: Table) -> str:
             columns.append([f"{name} {word}", *(each.interval and each.interval[side] for each in entries)])
         if any(each.remark for each in entries):
             columns.append([f"{name} note", *(each.remark for each in entries)])
+    if table.doubts:
+        columns.append(["accepted", *[" ".join(table.doubts)] * len(table.rows)])
     return csv_text(zip(*columns, strict=True))
 
 

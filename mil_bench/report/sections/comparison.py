@@ -5,11 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from mil_bench.metrics import withheld, withheld_note
 from mil_bench.report import captions
 from mil_bench.report.context import Context
 from mil_bench.report.document import Picture, Section
-from mil_bench.report.figures.predictions import predictions
-from mil_bench.report.scores import cell_table, score_table
+from mil_bench.report.figures.predictions import confusions, predictions
+from mil_bench.report.references import with_cautions
+from mil_bench.report.scores import cell_table, score_table, with_divergence
 from mil_bench.report.sections import outcomes
 
 
@@ -27,7 +29,11 @@ def section(context: Context) -> Section:
         table = cell_table(part, "instance-auc", "Instance AUC", caption, lambda cell: cell.scores("instance_auc"))
         if silent := [row.label for row in main.rows if row not in rows]:
             table.notes.append(f"No instance AUC is stored for {captions.listed(silent)}.")
-        found.tables.append(replace(table, detail=True))
+        found.tables.append(with_divergence(replace(table, detail=True), part, range(1, len(table.header))))
+    stored = {column for (_, column), cell in main.cells.items() if cell.records[0].score("instance_auc") is not None}
+    for column in main.columns:
+        if column in stored and withheld("instance_auc", column.positive_unknown):
+            found.text.append(withheld_note("Instance AUC", column.label))
     found.pictures = outcomes.pictures(main, main.columns)
     if main.task == "classification" and len(main.columns) == 1:
         _add_predictions(found, context)
@@ -43,11 +49,21 @@ def _add_predictions(found: Section, context: Context) -> None:
         for row, cell in cells.items()
     }
     classes = next(iter(cells.values())).records[0].dataset.classes
-    which = f"The positive class is {classes[1]}." if len(classes) == 2 else "Curves pool each class against the rest."
-    caption = (
-        f"The test predictions of all folds together, so an area can differ from a table's mean over folds. {which} "
-        "Calibration has five bins of equal counts. Confusion matrices are of the named models; grey lines are the "
-        f"others. {captions.setting(main)}{captions.marks(main)}"
-    )
-    title = f"ROC, precision–recall, calibration and confusion on {column.label}"
-    found.pictures.append(Picture("predictions", title, caption, partial(predictions, pooled, classes, context.looks)))
+    if column.positive_unknown:
+        title = f"Confusion on {column.label}"
+        note = withheld_note("ROC, precision–recall and calibration curves", column.label)
+        meaning = f"The test predictions of all folds together. {note}"
+        draw = partial(confusions, pooled, classes, context.looks)
+    else:
+        title = f"ROC, precision–recall, calibration and confusion on {column.label}"
+        which = (
+            f"The positive class is {classes[1]}." if len(classes) == 2 else "Curves pool each class against the rest."
+        )
+        meaning = (
+            "The test predictions of all folds together, so an area can differ from a table's mean over folds. "
+            f"{which} Calibration has five bins of equal counts. Confusion matrices are of the named models; grey "
+            "lines are the others."
+        )
+        draw = partial(predictions, pooled, classes, context.looks)
+    caption = with_cautions(f"{meaning} {captions.setting(main)}{captions.marks(main)}", main, [column])
+    found.pictures.append(Picture("predictions", title, caption, draw))

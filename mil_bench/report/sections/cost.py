@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+import pandas as pd
+
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.cells import Column, Comparison, Row
@@ -13,7 +15,8 @@ from mil_bench.report.collect import assignments, grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, amount, number
 from mil_bench.report.figures.cost import score_against_time, time_bars
-from mil_bench.report.ranking import complete_block, left_out
+from mil_bench.report.ranking import Ranking, complete_block, left_out
+from mil_bench.report.references import with_cautions
 from mil_bench.report.scores import by_row, problems
 from mil_bench.report.timing import PEAK, Cost, cost, timed_cells
 from mil_bench.store.record import TIMING, Record
@@ -80,6 +83,7 @@ def _overview(timed: Comparison, costs: Costs, tags: dict[str, str], caption: st
     """Every row that can is averaged over the same datasets."""
     block = complete_block(timed.frame({place: each.fit for place, each in costs.items()}))
     lines: list[dict[str, Entry]] = []
+    shown = [column for row, column in costs if column.label in block.columns or row.label not in block.index]
     for row in timed.rows:
         own = [(row, c) for c in timed.columns if c.label in block.columns or row.label not in block.index]
         for name, places in grouped(filter(costs.__contains__, own), lambda place: costs[place].machine).items():
@@ -106,7 +110,7 @@ def _overview(timed: Comparison, costs: Costs, tags: dict[str, str], caption: st
     )
     notes = [*notes, *captions.codes(c for c in timed.columns if c.label in block.columns)]
     rows = [[line[name] for name in header] for line in lines]
-    return Table("time", "Time cost", caption, header, rows, notes, lowest_first=header[2:])
+    return Table("time", "Time cost", caption, header, rows, notes, lowest_first=header[2:]).over(shown)
 
 
 def _by_dataset(timed: Comparison, costs: Costs, tags: dict[str, str], caption: str, notes: list[str]) -> Table:
@@ -140,16 +144,24 @@ def _add_pictures(
             for names in timed.domains(block.columns, by="group").values()
         }
         text = " ".join([f"The mean over each family's datasets, on a log scale. {caption}", *left_out(epochs, block)])
+        text = " ".join([text, *captions.doubts(timed.labelled(block.columns))])
         found.pictures.append(Picture("time", "Time an epoch", text, partial(time_bars, panels, looks)))
     fits = timed.frame({place: each.fit for place, each in costs.items() if each.fit})
     if len(block := complete_block(fits.where(ranking.means[fits.columns].notna()))) > 1:
         heading, names = METRICS[ranking.metric].heading, captions.listed(block.columns)
-        scores, scored = ranking.means.loc[block.index, block.columns].mean(axis=1), names
-        if block.index.isin(ranking.block.index).all():
-            scores, scored = ranking.by_family(ranking.block)[block.index], "the leaderboard"
+        scored, where = ranking, "the leaderboard"
+        if not block.index.isin(ranking.block.index).all():
+            alone = pd.Series(block.columns, block.columns)  # each dataset counts alike
+            scored = Ranking(ranking.metric, ranking.means, ranking.means.loc[block.index, block.columns], alone)
+            where = names
+        what, sign, scores = "score", ranking.sign, scored.by_family(scored.block)
+        if scored.mixes_units:
+            what, sign, scores = "rank", -1, scored.standing
+            heading = f"Mean rank by {heading}"
         about = (
-            f"The mean score of {scored}, and the mean time on {names}. The line joins those that no faster one beats."
+            f"The mean {what} of {where}, and the mean time on {names}. The line joins those that no faster one beats."
         )
-        draw = partial(score_against_time, heading, ranking.sign, scores, block.mean(axis=1), looks)
-        text = " ".join([about, caption, *left_out(fits, block)])
+        draw = partial(score_against_time, heading, sign, scores[block.index], block.mean(axis=1), looks)
+        shown = context.main.labelled({*block.columns, *scored.block.columns})
+        text = with_cautions(" ".join([about, caption, *left_out(fits, block)]), context.main, shown)
         found.pictures.append(Picture("score-against-time", f"{heading} against time", text, draw))

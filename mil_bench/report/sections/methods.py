@@ -22,6 +22,7 @@ def paragraph(main: Comparison) -> str:
         + f" ({', '.join(families)})" * any(column.listed for column in main.columns)
         + " with MIL Bench.",
         captions.setting(main),
+        *captions.doubts(main.columns),
     ]
     if seeds := sorted({record.settings["seed"] for record in records if not record.settings.get("own_splits")}):
         sentences.append(_FOLDS["paper" if main.protocol == "paper" else "fair"])

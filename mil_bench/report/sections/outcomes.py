@@ -10,6 +10,7 @@ from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.collect import grouped
 from mil_bench.report.document import Images, Picture
 from mil_bench.report.figures.outcomes import kaplan_meier, out_of_fold, predicted_against_true, risk_groups
+from mil_bench.report.references import with_cautions
 
 FEWEST_EVENTS = 10  # the log-rank p is an approximation for many events
 
@@ -47,7 +48,7 @@ def pictures(comparison: Comparison, columns: list[Column], external: bool = Fal
         if cells := {row.marked: cell for row, cell in comparison.whole_cells(column).items()}:
             meaning, draw = figure(cells, external)
             part = comparison.among(comparison.rows, [column])
-            caption = f"{meaning} {captions.setting(part)}{captions.marks(comparison)}"
+            caption = with_cautions(f"{meaning} {captions.setting(part)}{captions.marks(comparison)}", part, [column])
             found.append(
                 Picture(name if number == 1 else f"{name}-{number}", f"{title}: {column.label}", caption, draw)
             )

@@ -1,6 +1,6 @@
 """Whether the differences between models are more than chance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,6 +13,8 @@ from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, number
 from mil_bench.report.figures.scores import critical_difference
 from mil_bench.report.ranking import Ranking
+from mil_bench.report.references import cautions, with_cautions
+from mil_bench.report.scores import with_divergence
 from mil_bench.report.sections.intervals import interval_table
 
 
@@ -93,15 +95,16 @@ class Tests:
             for label, gaps in self.differences.items()
         ]
         header = ["Model", "Datasets", "Difference", "Wilcoxon p", "Holm p", f"{versus} is", "Mean rank", "Nemenyi p"]
+        share = " as a share of their mean score," if METRICS[metric].has_unit else ""
         caption = (
-            f"{captions.setting(main, metric)} Difference: {versus} less the row, averaged over the datasets where "
-            f"both are whole. Two-sided Wilcoxon signed-rank tests, with Holm's correction over "
+            f"{captions.setting(main, metric)} Difference: {versus} less the row,{share} averaged over the datasets "
+            f"where both are whole. Two-sided Wilcoxon signed-rank tests, with Holm's correction over "
             f"{captions.count(len(adjusted), 'test')} at {stats.ALPHA}; a pair with under {stats.FEWEST_DATASETS} "
             f"datasets gets none. {self.omnibus()}{captions.marks(main)}"
         )
         notes = [*(f"For ranks: {note}" for note in self.ranking.notes), *dependence(self.context), *main.notes]
         lowest = {*header[3:5], *header[6:], *["Difference"] * (self.ranking.sign > 0)}
-        return Table(
+        table = Table(
             f"tests-{metric}",
             f"Tests against {versus}: {METRICS[metric].heading}",
             caption,
@@ -111,6 +114,9 @@ class Tests:
             metric=metric,
             lowest_first=lowest,
         )
+        table = with_divergence(table.over(main.labelled(self.ranking.scored)), main, [2], metric)
+        own = cautions(replace(main, rows=[self.context.versus]), main.columns, metric)  # it has no row here
+        return replace(table, notes=[*table.notes, *own])
 
 
 def dependence(context: Context) -> list[str]:
@@ -147,5 +153,8 @@ def section(context: Context, tests: list[Tests]) -> Section:
             heading = METRICS[ranking.metric].heading
             draw = partial(critical_difference, ranking.mean_ranks, each.friedman, heading, context.looks)
             name, title = f"critical-difference-{ranking.metric}", f"Critical differences: {heading}"
-            found.pictures.append(Picture(name, title, text + captions.marks(context.main), draw, ranking.metric))
+            text = with_cautions(
+                text + captions.marks(context.main), context.main, context.main.labelled(ranking.block.columns)
+            )
+            found.pictures.append(Picture(name, title, text, draw, ranking.metric))
     return found

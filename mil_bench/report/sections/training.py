@@ -11,7 +11,8 @@ from mil_bench.report.context import Context
 from mil_bench.report.document import Entry, Picture, Section, Table, number
 from mil_bench.report.figures.curves import losses
 from mil_bench.report.ranking import complete_block, left_out
-from mil_bench.report.scores import cell_table
+from mil_bench.report.references import with_cautions
+from mil_bench.report.scores import cell_table, with_divergence
 
 
 def section(context: Context) -> Section:
@@ -58,9 +59,11 @@ def _add_optimism(found: Section, main: Comparison) -> None:
         lambda cell: _best_and_last(cell) @ [1, -1],
         best=0,
     )
+    overall = Table("optimism", "Optimism", caption, header, rows, left_out(best, gains), lowest_first=["Optimism"])
+    by_dataset = replace(by_dataset, detail=True, lowest_first=by_dataset.header)
     found.tables += [
-        Table("optimism", "Optimism", caption, header, rows, left_out(best, gains), lowest_first=["Optimism"]),
-        replace(by_dataset, detail=True, lowest_first=by_dataset.header),
+        with_divergence(overall.over(main.labelled(gains.columns)), main, [3]),
+        with_divergence(by_dataset, main, range(1, len(by_dataset.header))),
     ]
     found.text.append(
         f"Choosing the epoch on the test fold {effect} {averages[2].mean():.3f} to accuracy, on average over "
@@ -87,11 +90,12 @@ def _add_losses(found: Section, context: Context) -> None:
         f"Each model has its own loss, so compare shapes, not levels. {captions.setting(main)}{captions.marks(main)}"
     )
     text = " ".join(["A thin line a fold, and their mean.", caption, *captions.codes([fullest])])
+    text = with_cautions(text, main, [fullest])
     found.pictures.append(
         Picture("loss", f"Training loss on {fullest.label}", text, partial(losses, on[fullest], context.looks))
     )
     if sum(map(bool, on.values())) > 1:
         of = {row.label: [curves[row, c].mean(0) for c in main.columns if (row, c) in curves] for row in main.rows}
         draw = partial(losses, {label: lines for label, lines in of.items() if lines}, context.looks)
-        text = f"A thin line a dataset, and their mean. {caption}"
+        text = with_cautions(f"A thin line a dataset, and their mean. {caption}", main, [c for c in on if on[c]])
         found.pictures.append(Picture("loss-by-model", "Training loss on every dataset", text, draw))

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
@@ -12,8 +11,8 @@ from mil_bench.report.cells import Cell, Comparison, mean
 from mil_bench.report.collect import assignments
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
-from mil_bench.report.ranking import Ranking, complete_block, left_out
-from mil_bench.report.scores import by_row, problems
+from mil_bench.report.ranking import Ranking, complete_block
+from mil_bench.report.scores import by_row, problems, with_divergence
 from mil_bench.store.record import Tuning
 
 _RANK = "Rank by family,"
@@ -36,25 +35,29 @@ def _gains(main: Comparison, ranking: Ranking) -> Table:
         if len(untuned := [each.default for each in _tunings(cell) if each.default]) == cell.expected:
             before[place] = mean(cell.predicting(untuned).scores(metric.name))
     default, tuned = main.frame(before), ranking.means
-    pairs: dict[str, tuple[pd.Series, ...]] = {c.label: (default[c.label], tuned[c.label]) for c in main.columns}
+    styles = {column.label: f".{main.decimals(metric.name, column)}f" for column in main.columns}
+    triples = [(label, default[label], tuned[label], style) for label, style in styles.items()]
     notes = problems(main)
     if (block := complete_block(tuned - default)).shape[1] > 1:
         families = main.families()[block.columns]
-        both = [Ranking(metric.name, each, each.loc[block.index, block.columns], families) for each in (default, tuned)]
-        means = tuple(each.by_family(each.block).reindex(tuned.index) for each in both)
-        ranks = tuple(each.standing.reindex(tuned.index) for each in both)
-        pairs, notes = {"Mean of families,": means, _RANK: ranks, **pairs}, notes + left_out(tuned, block)
+        old, new = (
+            Ranking(metric.name, each, each.loc[block.index, block.columns], families) for each in (default, tuned)
+        )
+        triples.insert(0, (_RANK, old.standing, new.standing, ".2f"))
+        if not new.mixes_units:
+            triples.insert(0, ("Mean of families,", old.by_family(old.block), new.by_family(new.block), new.style))
+        notes += new.notes
     header, columns = ["Model"], []
-    for label, (first, second) in pairs.items():
-        digits = ".2f" if label == _RANK else ".3f"
+    for label, first, second, style in triples:
         header += [f"{label} default", f"{label} tuned", f"{label} change"]
-        columns += [[number(value, digits) for value in each] for each in (first, second)]
-        columns.append([number(gap, f"+{digits}") for gap in second - first])
+        columns += [[number(value, style) for value in each.reindex(tuned.index)] for each in (first, second)]
+        columns.append([number(gap, f"+{style}") for gap in (second - first).reindex(tuned.index)])
     caption = f"{captions.setting(main, metric.name)} Default: the same folds under fair.{captions.marks(main)}"
     title = f"Default against tuned: {metric.heading}"
     table = Table(f"tuning-{metric.name}", title, caption, header, by_row(main.rows, columns), notes, together=3)
     lowest = [name for name in header if metric.lower_is_better or name.startswith(_RANK)]
-    return replace(table, datasets=main.columns, metric=metric.name, lowest_first=lowest)
+    table = replace(table, datasets=main.columns, metric=metric.name, lowest_first=lowest)
+    return with_divergence(table.over(main.labelled(block.columns)), main, range(2, len(header), 3), metric.name)
 
 
 def _choices(main: Comparison) -> Table:
@@ -78,7 +81,7 @@ def _choices(main: Comparison) -> Table:
     columns = [[chosen(_tunings(main.cells.get((row, column)))) for row in main.rows] for column in main.columns]
     caption = f"{captions.setting(main)} What the winning trial changed, and in how many folds.{captions.marks(main)}"
     header = ["Model", *(column.label for column in main.columns)]
-    return Table(
+    table = Table(
         "tuning-choices",
         "Settings chosen",
         caption,
@@ -88,6 +91,7 @@ def _choices(main: Comparison) -> Table:
         True,
         datasets=main.columns,
     )
+    return with_divergence(table, main, range(1, len(header)))
 
 
 def _weights(main: Comparison) -> Table:

@@ -6,13 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from mil_bench.metrics import METRICS
+from mil_bench.metrics import METRICS, Metric
 from mil_bench.report import captions
 from mil_bench.report.cells import Comparison, Row
 from mil_bench.report.collect import assignments, grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import Picture, Section
 from mil_bench.report.figures.studies import ablation_dots, heat_maps
+from mil_bench.report.references import with_cautions
 from mil_bench.report.scores import entry, problems, score_table
 from mil_bench.report.sections.intervals import interval_table
 from mil_bench.report.studies import Study
@@ -39,14 +40,20 @@ def _add_ablation(found: Section, context: Context, study: Study) -> None:
         found.tables.append(replace(table, metric=""))
     sentences = [captions.SPREAD, captions.setting(ablation, metric), *problems(ablation), *captions.caveats(ablation)]
     caption = " ".join([*sentences, *captions.codes(ablation.columns)]) + captions.marks(ablation)
+    caption = with_cautions(caption, ablation, ablation.columns)
     scores = {
         column.label: [
-            entry(ablation.cells.get((row, column)), lambda cell: cell.scores(metric)) for row in ablation.rows
+            entry(
+                ablation.cells.get((row, column)),
+                lambda cell: cell.scores(metric),
+                decimals=ablation.decimals(metric, column),
+            )
+            for row in ablation.rows
         ]
         for column in ablation.columns
     }
     looks = [replace(context.looks[row.label], rank=0 if row in complete[:1] else None) for row in ablation.rows]
-    draw = partial(ablation_dots, scores, METRICS[metric].heading, looks)
+    draw = partial(ablation_dots, scores, METRICS[metric].heading, looks, not METRICS[metric].has_unit)
     found.pictures.append(
         Picture(
             study.name, study.title, f"The dashed line is the whole model's. {caption}" if complete else caption, draw
@@ -57,14 +64,22 @@ def _add_ablation(found: Section, context: Context, study: Study) -> None:
 def _add_maps(found: Section, context: Context, study: Study) -> None:
     grid, metric = study.table, METRICS[context.metrics[0]]
     if panels := grid_tables(grid, metric.name):
+        scale = "each map on a colour scale of its own" if metric.has_unit else "on one colour scale"
         caption = (
-            f"{metric.heading}, as the mean over folds, on one colour scale. A blank was not run or is not whole. "
+            f"{metric.heading}, as the mean over folds, {scale}. A blank was not run or is not whole. "
             f"{captions.setting(grid, metric.name)} The best setting of a map is picked on test folds, so it is "
             "optimistic."
         )
         caption = " ".join([caption, *captions.caveats(grid), *captions.codes(grid.columns)]) + captions.marks(grid)
-        draw = partial(heat_maps, panels, metric.heading, metric.lower_is_better)
+        caption = with_cautions(caption, grid, grid.columns)
+        draw = partial(heat_maps, panels, metric.heading, metric.lower_is_better, _own_decimals(panels, metric))
         found.pictures.append(Picture(study.name, study.title, caption, draw))
+
+
+def _own_decimals(panels: list[dict[str, pd.DataFrame]], metric: Metric) -> dict[str, int]:
+    """For each map, by its title. Empty if the metric has no unit, and so one scale serves them all."""
+    maps = {title: table for each in panels for title, table in each.items() if metric.has_unit}
+    return {title: metric.decimals(table.to_numpy().flat) for title, table in maps.items()}
 
 
 def _value(row: Row, name: str) -> Any:

@@ -10,7 +10,7 @@ from mil_bench.report import captions, published
 from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
-from mil_bench.report.scores import by_row, entry, problems
+from mil_bench.report.scores import by_row, entry, problems, with_divergence
 
 _SOURCE = (
     f"Published: {published.CITATION}. Those scores are from the best epoch on the test fold, and GDF-MIL's also "
@@ -51,11 +51,12 @@ def _heading(metric: str) -> str:
 
 def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
     printed, suspects = published.figures("scores"), published.suspects("scores")
-    rows = []
+    rows, shown = [], set[str]()
     for row in part.rows:
         cells = {(row.model.spec, c.name): cell for c in part.columns if (cell := part.cells.get((row, c)))}
         cells = {at: cell for at, cell in cells.items() if at in printed and at not in suspects}
         cells = {at: cell for at, cell in cells.items() if all(len(cell.scores(metric)) for metric in metrics)}
+        shown |= {name for _, name in cells}
         entries = [Entry(row.marked), number(len(cells), "d")]
         for metric in metrics:
             ours = mean(np.array([mean(_as_published(cell, metric)) for cell in cells.values()]))
@@ -67,7 +68,9 @@ def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
         f"{standing} Ours: {captions.setting(part)} {_SOURCE}{_auc(metrics)} Means over the datasets that have both "
         f"figures, without the cells that look like printing errors.{captions.marks(part)}"
     )
-    return Table("published", "Ours and the published scores", caption, ["Model", "Datasets", *header], rows)
+    table = Table("published", "Ours and the published scores", caption, ["Model", "Datasets", *header], rows)
+    table = table.over([column for column in part.columns if column.name in shown])
+    return with_divergence(table, part, range(2, len(table.header), 3))
 
 
 def _auc(metrics: list[str]) -> str:
@@ -109,7 +112,7 @@ def _by_dataset(part: Comparison, metric: str, standing: str) -> Table:
         [*_doubts("scores", part), *problems(part)],
     )
     rows = by_row(part.rows, columns)
-    return Table(
+    table = Table(
         f"published-{metric}",
         title,
         caption + captions.marks(part),
@@ -121,6 +124,7 @@ def _by_dataset(part: Comparison, metric: str, standing: str) -> Table:
         datasets=part.columns,
         metric=metric,
     )
+    return with_divergence(table, part, range(1, len(header), 2))
 
 
 def _timings(part: Comparison) -> Table:

@@ -5,7 +5,7 @@ const average = (values) => values.reduce((sum, value) => sum + value, 0) / valu
 
 // As ranking.py does: ties share their places, and each family counts alike.
 function rankAnew(board, hiddenModels, hiddenGroups) {
-  const { sign, datasets, models } = embedded(board);
+  const { sign, decimals, rankColumn, datasets, models } = embedded(board);
   const shown = new Map(models.filter(([label]) => !hiddenModels.has(label)));
   const places = datasets.flatMap((dataset, place) => (hiddenGroups.has(dataset.group) ? [] : [place]));
   const families = [...new Set(places.map((place) => datasets[place].family))];
@@ -22,28 +22,30 @@ function rankAnew(board, hiddenModels, hiddenGroups) {
     Object.assign(data, structuredClone(board.first.texts), { chosen: "" });
     rows[0].parentNode.append(...board.first.rows.map(([row]) => row));
     for (const heading of headings) heading.removeAttribute("aria-sort");
-    headings[2].setAttribute("aria-sort", "ascending");
+    headings[rankColumn].setAttribute("aria-sort", "ascending");
     return;
   }
   data.chosen = ` Ranked anew for ${rows.length} of those models on ${places.length} of those datasets.`;
   for (const { cellIndex: column, dataset } of headings.slice(1)) {
     const values = rows.map((row) => {
       const own = shown.get(row.dataset.model);
-      if (column > 2) return Number(row.cells[column].dataset.value);
-      return byFamily((place) => (column === 1 ? own[place] : rank(own, place)));
+      if (column > rankColumn) return Number(row.cells[column].dataset.value);
+      return byFamily((place) => (column === rankColumn ? rank(own, place) : own[place]));
     });
-    const best = ("lowest" in dataset ? Math.min : Math.max)(...values).toFixed(3);
+    const shownAs = (value) => value.toFixed(column === rankColumn ? 2 : decimals).replace(/^-(?=[0.]+$)/, "");
+    const best = shownAs(("lowest" in dataset ? Math.min : Math.max)(...values));
     rows.forEach((row, index) => {
       const [cell, value] = [row.cells[column], values[index]];
-      const text = Number.isNaN(value) ? "--" : value.toFixed(column === 2 ? 2 : 3).replace(/^-(?=[0.]+$)/, "");
-      const bold = places.length > 0 && rows.length > 1 && value.toFixed(3) === best;
+      const text = Number.isNaN(value) ? "--" : shownAs(value);
+      const bold = places.length > 0 && rows.length > 1 && text === best;
+      const diverged = cell.textContent.endsWith("#");
       cell.dataset.value = value;
-      cell.innerHTML = bold ? `<b>${text}</b>` : text;
-      data.latex[row.dataset.row][column] = bold ? `\\textbf{${text}}` : text;
-      data.markdown[row.dataset.row][column] = bold ? `**${text}**` : text;
+      cell.innerHTML = (bold ? `<b>${text}</b>` : text) + (diverged ? " #" : "");
+      data.latex[row.dataset.row][column] = (bold ? `\\textbf{${text}}` : text) + (diverged ? " \\#" : "");
+      data.markdown[row.dataset.row][column] = (bold ? `**${text}**` : text) + (diverged ? " \\#" : "");
     });
   }
-  sortBy(headings[2], false);
+  sortBy(headings[rankColumn], false);
 }
 
 function applyFilters() {
