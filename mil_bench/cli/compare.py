@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_device(group)
     group.add_argument("--jobs", type=int, metavar="N", help="workers (default: one a core, or four a GPU)")
     group.add_argument("--scheduler", metavar="ADDRESS", help="run on a Dask cluster")
+    group.add_argument("--timeout", type=float, metavar="SECONDS", help="fail a fold that takes longer (default: none)")
     group.add_argument(
         "--reuse", **many, metavar="DIR", help="take matching folds from these results, or from `reference`"
     )

@@ -2,11 +2,14 @@
 
 import itertools
 import logging
+import multiprocessing
 import os
 import tempfile
+import threading
 import time
 import uuid
 import warnings
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,13 +19,17 @@ from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
+from joblib.externals.loky import BrokenProcessPool
 
 from mil_bench.data.dataset import Dataset
 from mil_bench.errors import InputError
-from mil_bench.runner.job import Job, Outcome, execute
+from mil_bench.runner.job import Job, Outcome, Running, execute, timed_out, warm_up
+from mil_bench.runner.local import DIED_TWICE, TRIES
+from mil_bench.runner.process import Worker
 from mil_bench.training.devices import find_devices
 
 CONNECT_SECONDS, POLL_SECONDS, PATIENCE_SECONDS = 5, 1, 600
+DEATHS = 3  # of workers while they trained it, before a fold is blamed. A batch system ends workers too.
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +74,9 @@ def claim_slot() -> tuple[int, FileLock]:
 
 _own_slot = cache(claim_slot)
 _broken: list[torch.device] = []
+_child = cache(Worker)
+# Random state belongs to the process, so a worker with several threads still takes one fold at a time.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @cache
@@ -78,35 +88,105 @@ def worker_device(name: str) -> torch.device:
     return find_devices(name, most=1)[0]
 
 
-def _execute(job: _Sealed, dataset: Dataset, device: str) -> tuple[Outcome, str]:
+def _prepare(device: str) -> None:
+    """What a process does once, before any fold's clock runs."""
     import sklearn.cluster  # noqa: F401  # so that `execute` finds its threads, and limits them
-    from distributed import get_worker
 
-    if _broken:
-        time.sleep(3 * POLL_SECONDS)  # for the run to fetch the failure, which would else be met again elsewhere
-        os._exit(1)  # its nanny starts a new worker, and the scheduler hands this fold on
+    warm_up()
+    with suppress(InputError):  # the fold will fail with it
+        worker_device(device)
+
+
+def _train(job: Job, device: str) -> Outcome:
+    _prepare(device)
     try:
-        outcome = execute(replace(job.value, dataset=dataset), worker_device(device), 1)
+        return execute(job, worker_device(device), 1)
     except InputError as error:
-        outcome = Outcome(job.value.completed(error=str(error)))
-    if outcome.broke_device:
-        _broken.append(worker_device(device))
-    return outcome, get_worker().address
+        return Outcome(job.completed(error=str(error)))
 
 
-def _as_completed(client: Any, futures: list[Any]) -> Iterator[Any]:
-    """Says when there is no worker. It waits for the first for ever, as a batch system's queue can be long."""
-    from distributed import as_completed
+def _end_child() -> None:
+    _child().end()
+    _child.cache_clear()
 
-    finished, last_seen, next_poll, said = as_completed(futures, loop=client.loop), None, 0.0, False
+
+def _train_in_child(job: Job, device: str, timeout: float) -> Outcome:
+    """Only a process can be stopped whatever it is doing, and a Dask worker without a nanny would not come back."""
+    multiprocessing.current_process().daemon = False  # a nanny's worker is a daemon, which may start no process
+    for _ in range(TRIES):
+        try:
+            _child().submit(_prepare, device).result()
+            outcome: Outcome = _child().submit(_train, job, device).result(min(timeout, threading.TIMEOUT_MAX))
+        except BrokenProcessPool:
+            _end_child()
+            continue
+        except TimeoutError:
+            _end_child()
+            return timed_out(job, timeout)
+        if outcome.broke_device:
+            _end_child()
+        return outcome
+    return Outcome(job.completed(error=DIED_TWICE))
+
+
+def _execute(
+    sealed: _Sealed, dataset: Dataset, number: int, device: str, timeout: float | None, run_id: str
+) -> tuple[Outcome, str]:
+    """On a worker. It tells the run when it begins and ends the fold, which the scheduler does not know."""
+    from distributed import Queue, get_client, get_worker
+
+    job, address = replace(sealed.value, dataset=dataset), get_worker().address
+    with _ONE_AT_A_TIME:
+        if _broken:
+            time.sleep(3 * POLL_SECONDS)  # for the run to fetch the failure, which would else be met again elsewhere
+            os._exit(1)  # its nanny starts a new worker, and the scheduler hands this fold on
+        news = Queue(run_id, get_client())
+        news.put((number, address, True))
+        try:
+            outcome = _train_in_child(job, device, timeout) if timeout else _train(job, device)
+        finally:
+            news.put((number, address, False))
+            news.close()
+        if outcome.broke_device and not timeout:
+            _broken.append(worker_device(device))
+    return outcome, address
+
+
+class _Attempts:
+    """What the workers have told the run. Folds go by their numbers."""
+
+    def __init__(self, news: Any) -> None:
+        self.news = news
+        self.begun = 0
+        self.unfinished = Counter[int]()  # attempts that were begun and not ended
+        self.current: dict[str, tuple[int, float]] = {}  # by worker: its fold, and when the run heard of it
+
+    def update(self) -> None:
+        for number, address, begins in self.news.get(batch=True):
+            if begins:
+                self.begun += 1
+                self.unfinished[number] += 1
+                self.current[address] = number, time.monotonic()
+            else:
+                self.unfinished[number] -= 1
+                self.current.pop(address, None)
+
+
+def _as_completed(client: Any, finished: Any) -> Iterator[Any]:
+    """The futures as they finish, and None at each poll.
+
+    Says when there is no worker. It waits for the first for ever, as a batch system's queue can be long.
+    """
+    last_seen, next_poll, said = None, 0.0, False
     while not finished.is_empty():
         if finished.has_ready():
             yield next(finished)
-            continue
-        time.sleep(0.02)
+        else:
+            time.sleep(0.02)
         if (now := time.monotonic()) < next_poll or client.status != "running":
             continue
         next_poll = now + POLL_SECONDS
+        yield None
         if client.nthreads():
             last_seen, said = now, False
         elif last_seen is not None and now - last_seen > PATIENCE_SECONDS:
@@ -121,30 +201,61 @@ def _host(address: str) -> str:
     return address.rpartition(":")[0]
 
 
-def run_on_cluster(client: Any, jobs: list[Job], device: str) -> Generator[Outcome, None, None]:
-    """Outcomes as they finish. The scheduler hands a dead worker's folds to the others."""
-    from distributed import KilledWorker
+def run_on_cluster(
+    client: Any, jobs: list[Job], device: str, timeout: float | None = None
+) -> Generator[Outcome | Running, None, None]:
+    """Outcomes as they finish. The scheduler hands a dead worker's folds to the others.
 
-    run_id, futures = uuid.uuid4().hex, {}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        # As tasks rather than scattered data, so that the scheduler can restore what a dead worker held.
-        datasets = {
-            dataset: client.submit(_open, _Sealed(dataset), key=f"dataset-{run_id}-{number}")
-            for number, dataset in enumerate(dict.fromkeys(job.dataset for job in jobs))
-        }
-        for number, job in enumerate(jobs):
+    It counts that death against every fold that was queued there, and gives up on them after a few. Those that were
+    only waiting are then submitted again.
+    """
+    from distributed import KilledWorker, Queue, as_completed
+
+    run_id = uuid.uuid4().hex
+    attempts = _Attempts(Queue(run_id, client))
+    finished = as_completed(loop=client.loop)
+    datasets: dict[Dataset, Any] = {}
+    futures: dict[Any, tuple[int, int]] = {}  # the fold's number, and how many attempts were begun before it was sent
+
+    def submit(number: int) -> None:
+        job = jobs[number]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            if job.dataset not in datasets:
+                # As a task rather than scattered data, so that the scheduler can restore what a dead worker held.
+                datasets[job.dataset] = client.submit(_open, _Sealed(job.dataset), key=f"dataset-{uuid.uuid4().hex}")
             bare = _Sealed(replace(job, dataset=None))  # type: ignore[arg-type]
-            key = f"fold-{run_id}-{number}"
-            futures[client.submit(_execute, bare, datasets[job.dataset], device, key=key, priority=-number)] = job
-    for future in _as_completed(client, list(futures)):
-        job = futures.pop(future)
+            arguments = (bare, datasets[job.dataset], number, device, timeout, run_id)
+            future = client.submit(_execute, *arguments, key=f"fold-{uuid.uuid4().hex}", priority=-number)
+        futures[future] = number, attempts.begun
+        finished.add(future)
+
+    for number in range(len(jobs)):
+        submit(number)
+    for future in _as_completed(client, finished):
+        if future is None:
+            attempts.update()
+            for address in attempts.current.keys() & client.nthreads().keys():
+                number, began = attempts.current[address]
+                yield Running(jobs[number], time.monotonic() - began)
+            continue
+        number, begun_before = futures.pop(future)
+        job = jobs[number]
         if future.status == "cancelled" or client.status != "running":
             raise ConnectionError("The connection to the Dask scheduler was lost")
         try:
             outcome, address = future.result()
-        except KilledWorker:
-            yield Outcome(job.completed(error="it killed every worker that tried it, perhaps by running out of memory"))
+        except KilledWorker as error:
+            attempts.update()
+            if attempts.unfinished[number] >= DEATHS:
+                reason = "it killed every worker that tried it, perhaps by running out of memory"
+                yield Outcome(job.completed(error=reason))
+            elif attempts.begun == begun_before:
+                yield Outcome(job.completed(error="the workers kept dying before any of them could begin a fold"))
+            else:
+                if error.task == datasets[job.dataset].key:
+                    del datasets[job.dataset]
+                submit(number)
         except Exception as error:
             yield Outcome(job.completed(error=f"a worker could not take it ({type(error).__name__})"), (), repr(error))
         else:
@@ -152,3 +263,4 @@ def run_on_cluster(client: Any, jobs: list[Job], device: str) -> Generator[Outco
             if outcome.record.environment:
                 outcome.record.environment["workers"] = sharing
             yield outcome
+    attempts.news.close()

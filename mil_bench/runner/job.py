@@ -3,7 +3,6 @@
 import gc
 import math
 import re
-import threading
 import time
 import traceback
 import warnings
@@ -29,8 +28,7 @@ from mil_bench.training.devices import environment, fault_of
 from mil_bench.training.fold import FoldSettings, record_fields, significant, train_fold
 from mil_bench.training.memory import keep_freed_memory, peak_mb, release_memory, reset_peak
 
-# Random state belongs to the process, so a cluster's worker with several threads still takes one fold at a time.
-_ONE_AT_A_TIME = threading.Lock()
+TIMED_OUT = "it was stopped by --timeout"
 _NO_DEVICE_MEMORY = re.compile(r"(CUDA|MPS).*out of memory|_ALLOC_FAILED")
 
 
@@ -62,6 +60,18 @@ class Outcome:
     seconds: float = 0.0  # that its worker spent
     out_of_memory: bool = False  # on a GPU, where the fold might fit alone
     broke_device: bool = False  # nothing more can run on it in this worker's process
+
+
+@dataclass(frozen=True)
+class Running:
+    """Word of a fold that a worker has begun and not yet finished."""
+
+    job: Job
+    seconds: float  # so far
+
+
+def timed_out(job: Job, timeout: float) -> Outcome:
+    return Outcome(job.completed(error=f"{TIMED_OUT} after {timeout:g} s"), seconds=timeout)
 
 
 @cache
@@ -112,13 +122,12 @@ def _attempt(job: Job, device: torch.device, workers: int) -> Outcome:
 
 def execute(job: Job, device: torch.device | str, workers: int) -> Outcome:
     """Run a fold on one thread, so that its numbers do not depend on how many workers there are."""
-    with _ONE_AT_A_TIME:
-        warm_up()
-        torch.set_num_threads(1)
-        torch.set_flush_denormal(True)
-        began, device = time.perf_counter(), torch.device(device)
-        outcome = _attempt(job, device, workers)
-        release_memory()
-        # After an illegal access or a failed assertion in a kernel, CUDA refuses all further work of the process.
-        broken = bool(outcome.record.error and fault_of(device))
-        return replace(outcome, seconds=time.perf_counter() - began, broke_device=broken)
+    warm_up()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    began, device = time.perf_counter(), torch.device(device)
+    outcome = _attempt(job, device, workers)
+    release_memory()
+    # After an illegal access or a failed assertion in a kernel, CUDA refuses all further work of the process.
+    broken = bool(outcome.record.error and fault_of(device))
+    return replace(outcome, seconds=time.perf_counter() - began, broke_device=broken)

@@ -1,6 +1,7 @@
 """Folds on this machine's cores or GPUs."""
 
 import logging
+import time
 import warnings
 from collections import deque
 from collections.abc import Generator
@@ -11,11 +12,13 @@ import joblib
 import torch
 from joblib.externals.loky import BrokenProcessPool
 
-from mil_bench.runner.job import Job, Outcome, execute
+from mil_bench.runner.job import Job, Outcome, Running, execute, timed_out
 from mil_bench.runner.process import new_worker
 from mil_bench.training.devices import fault_of
 
 WORKERS_PER_GPU, TRIES = 4, 2
+POLL_SECONDS = 0.25
+DIED_TWICE = "its worker died twice. If memory ran out, try fewer --jobs or --max-instances"
 
 log = logging.getLogger(__name__)
 
@@ -36,20 +39,33 @@ def fault_in_a_worker(device: torch.device) -> str:
         worker.end()
 
 
-def run_locally(jobs: list[Job], devices: list[torch.device], workers: int) -> Generator[Outcome, None, None]:
-    """Outcomes as they finish. A fold whose worker dies gets one more try. Closing this ends the workers."""
+def run_locally(
+    jobs: list[Job], devices: list[torch.device], workers: int, timeout: float | None = None
+) -> Generator[Outcome | Running, None, None]:
+    """Outcomes as they finish. A fold whose worker dies gets one more try. Closing this ends the workers.
+
+    A fold that takes over `timeout` seconds fails, and its worker is replaced.
+    """
     # Between folds, loky replaces a worker that has grown by 300 MB. That loses nothing, and compiled kernels do it.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     waiting = deque((job, 1) for job in jobs)
     pool = [new_worker() for _ in range(min(workers, len(jobs)))]
     places = [devices[slot % len(devices)] for slot in range(len(pool))]
-    # A worker gets its first fold when it is ready, so a short run does not wait for a late one.
+    # A worker gets a fold when it is ready. So a short run does not wait for a late one, nor does a fold's clock run.
     starting: dict[Future[Any], int] = {worker.ready: slot for slot, worker in enumerate(pool)}
-    running: dict[Future[Any], tuple[int, Job, int]] = {}
+    running: dict[Future[Any], tuple[int, Job, int, float]] = {}  # slot, job, attempt, and when it began
 
     def replace(slot: int) -> None:
         pool[slot].end()
         pool[slot] = new_worker()
+
+    def prepare(slot: int) -> None:
+        if waiting:
+            try:
+                starting[pool[slot].prepare()] = slot
+            except BrokenProcessPool:
+                replace(slot)
+                starting[pool[slot].ready] = slot
 
     def feed(slot: int) -> None:
         if waiting:
@@ -60,15 +76,15 @@ def run_locally(jobs: list[Job], devices: list[torch.device], workers: int) -> G
             except BrokenProcessPool:
                 replace(slot)
                 future = pool[slot].submit(*arguments)
-            running[future] = (slot, job, attempt)
+            running[future] = (slot, job, attempt, time.monotonic())
 
     try:
         while waiting or running:
-            for future in wait([*starting, *running], return_when=FIRST_COMPLETED).done:
+            for future in wait([*starting, *running], POLL_SECONDS, return_when=FIRST_COMPLETED).done:
                 if future in starting:
                     feed(starting.pop(future))
                     continue
-                slot, job, attempt = running.pop(future)
+                slot, job, attempt, _ = running.pop(future)
                 error, outcome = future.exception(), None
                 if error is None:
                     outcome = future.result()
@@ -78,13 +94,23 @@ def run_locally(jobs: list[Job], devices: list[torch.device], workers: int) -> G
                     log.warning("A worker died in %s on %s. Trying again.", job.record.model.spec, job.dataset.name)
                     waiting.appendleft((job, attempt + 1))
                 else:
-                    reason = "its worker died twice. If memory ran out, try fewer --jobs or --max-instances"
-                    outcome = Outcome(job.completed(error=reason), traceback=str(error))
+                    outcome = Outcome(job.completed(error=DIED_TWICE), traceback=str(error))
                 if outcome and outcome.broke_device:
                     replace(slot)
                 if outcome:
                     yield outcome
-                feed(slot)
+                prepare(slot)
+            for future, (slot, job, _, began) in list(running.items()):
+                if future.done():
+                    continue
+                seconds = time.monotonic() - began
+                if timeout and seconds > timeout:
+                    del running[future]
+                    replace(slot)
+                    yield timed_out(job, timeout)
+                    prepare(slot)
+                else:
+                    yield Running(job, seconds)
     finally:
         for worker in pool:
             worker.end()

@@ -5,9 +5,9 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 
-from mil_bench.runner.job import Job, Outcome
+from mil_bench.runner.job import Job, Outcome, Running
 
-Outcomes = Generator[Outcome, None, None]
+Outcomes = Generator[Outcome | Running, None, None]
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Pool:
         by_place, again = {job.record.place: job for job in jobs}, []
         with closing(self.run(jobs)) as outcomes:
             for outcome in outcomes:
-                if outcome.out_of_memory:
+                if isinstance(outcome, Outcome) and outcome.out_of_memory:
                     again.append(by_place[outcome.record.place])
                 else:
                     yield outcome

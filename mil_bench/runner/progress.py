@@ -16,11 +16,12 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mil_bench.metrics import usual_metrics
 from mil_bench.runner.costs import is_known
-from mil_bench.runner.job import Job, Outcome
+from mil_bench.runner.job import Job, Outcome, Running
 from mil_bench.store.record import TIMING, TRIAL, Record
 from mil_bench.text import spec_text
 
 LONG_SECONDS = 60
+OVERDUE_SECONDS, OVERDUE_FACTOR = 60, 10  # a fold is overdue beyond both: this long, and this many times its forecast
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +60,13 @@ class Forecast:
                 pace = (spent + pace * leaning) / (expected + leaning)
         return pace
 
+    def seconds_for(self, job: Job) -> float:
+        return job.cost * self._pace(_cell(job.record))
+
     def seconds_left(self, workers: int) -> float:
         """Folds that other workers have begun count half."""
         total = sum(cost * self._pace(cell) for cell, cost in self.to_do.items() if cost > 1e-6)
-        first = [job.cost * self._pace(_cell(job.record)) for job in islice(self.waiting.values(), workers)]
+        first = [self.seconds_for(job) for job in islice(self.waiting.values(), workers)]
         begun = sum(first[: workers - 1]) / 2 if self.done else 0
         return max((total - begun) / max(len(first), 1), max(first, default=0) / 2)
 
@@ -71,11 +75,19 @@ def _cell(record: Record) -> tuple[str, ...]:
     return record.model.name, record.model.spec, record.dataset.name
 
 
+def _fold_name(record: Record) -> str:
+    model = record.model.spec
+    if record.protocol == TRIAL:
+        model += f" ({spec_text(TRIAL, record.overrides)})"
+    return f"{record.dataset.name} {model} repeat {record.repeat} fold {record.fold}"
+
+
 class RunProgress:
     def __init__(self, jobs: list[Job], workers: Callable[[], int], log_file: Path, quiet: bool) -> None:
         self.workers = workers
         self.forecast, self.total, self.count = Forecast(jobs), len(jobs), 0
         self.began, self.log_file, self.warned = time.monotonic(), log_file, set[str]()
+        self.overdue: set[tuple[object, ...]] = set()
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
         self.bar = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
@@ -107,14 +119,28 @@ class RunProgress:
             result = "timed"
         elif not record.error:
             result = f"{metric} {record.scores[metric] or 0:.3f} in {record.seconds['total']:.1f} s"
-        model = record.model.spec + f" ({spec_text(TRIAL, record.overrides)})" * (record.protocol == TRIAL)
-        line = f"{record.dataset.name} {model} repeat {record.repeat} fold {record.fold}: {result} [{status}]"
+        line = f"{_fold_name(record)}: {result} [{status}]"
         self.bar.update(self.task, completed=done, description=status)
         if record.error or not self.console.is_terminal:
             self.console.print(line)
         for message in set(outcome.warnings) - self.warned:
             self.warned.add(message)
             log.warning("%s: %s", record.model.spec, message)
+        self._log(f"{line}\n{outcome.traceback}")
+
+    def name_if_overdue(self, running: Running) -> None:
+        record, expected = running.job.record, self.forecast.seconds_for(running.job)
+        if record.place in self.overdue or running.seconds < max(OVERDUE_SECONDS, OVERDUE_FACTOR * expected):
+            return
+        self.overdue.add(record.place)
+        line = (
+            f"{_fold_name(record)} is still running after {roughly(running.seconds)}, where about "
+            f"{roughly(max(expected, 1))} was expected. If it hangs, --timeout SECONDS ends such a fold."
+        )
+        log.warning("%s", line)
+        self._log(f"{line}\n")
+
+    def _log(self, text: str) -> None:
         # If the disk is full, storing the next fold will say so.
         with suppress(OSError), self.log_file.open("a", encoding="utf-8") as file:
-            file.write(f"{datetime.now():%F %T} {line}\n{outcome.traceback}")
+            file.write(f"{datetime.now():%F %T} {text}")

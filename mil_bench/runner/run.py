@@ -1,6 +1,7 @@
 """A run: check everything, find what is stored, do the rest, and write the report."""
 
 import logging
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -36,7 +37,7 @@ from mil_bench.training.precision import check_precision
 from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.settings import SEED, RunSettings
 from mil_bench.training.specs import Spec, for_task, parse_specs
-from mil_bench.values import plain, whole_number
+from mil_bench.values import number, plain, whole_number
 
 log = logging.getLogger(__name__)
 
@@ -111,6 +112,7 @@ def run(
     device: str = "auto",
     jobs: int | None = None,
     scheduler: str | None = None,
+    timeout: float | None = None,
     plugin: Source | Iterable[Source] | None = None,
     reuse: Source | Iterable[Source] | None = None,
     rerun: str | Iterable[str] | None = None,
@@ -141,6 +143,8 @@ def run(
     results, reuse_folders = Path(results), [store.results_folder(folder) for folder in _listed(reuse)]
     if jobs is not None and (jobs := whole_number("jobs", jobs)) < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}.")
+    if timeout is not None and (isinstance(timeout, bool) or not 0 < number("timeout", timeout) < math.inf):
+        raise InputError(f"--timeout takes a finite number of seconds above 0, not {timeout}.")
     device = check_device_name(device)
     devices = [] if scheduler else find_devices(device, fault_in_a_worker)
     if devices == [CPU]:  # a GPU is asked by its worker
@@ -167,10 +171,12 @@ def run(
             check_writable(Path(reports))
 
         if client:
-            pool = Pool(lambda pending: run_on_cluster(client, pending, device), lambda: len(client.nthreads()) or 1)
+            pool = Pool(
+                lambda pending: run_on_cluster(client, pending, device, timeout), lambda: len(client.nthreads()) or 1
+            )
         else:
             workers = jobs or default_workers(devices)
-            pool = Pool(lambda pending: run_locally(pending, devices, workers), lambda: workers)
+            pool = Pool(lambda pending: run_locally(pending, devices, workers, timeout), lambda: workers)
         work = Work(Stored(results, reuse_folders, again), pool, say, quiet)
         if protocol == "tuned":
             finished = work.tune(plan_tuning(loaded, specs, settings, options))

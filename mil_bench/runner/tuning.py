@@ -14,7 +14,7 @@ from mil_bench.data.options import ReadOptions
 from mil_bench.data.splits import Split, inner_folds
 from mil_bench.errors import InputError
 from mil_bench.metrics import merit
-from mil_bench.runner.job import Job, now
+from mil_bench.runner.job import TIMED_OUT, Job, now
 from mil_bench.runner.plan import plan
 from mil_bench.store.record import TRIAL, ModelInfo, Record, Tuning
 from mil_bench.tasks import TASKS
@@ -122,7 +122,10 @@ class TunedFold:
         return Tuning(self.changes, merits, errors, pooled, bags, labels.tolist(), metrics, chosen, default)
 
     def complete(self, tuning: Tuning, finished: Finished) -> Record:
+        """It fails if a trial ran out of time: the key has no --timeout, so the choice must not depend on one."""
         refit = finished(self.refits[tuning.chosen])
+        if late := [error for error in tuning.errors if error and error.startswith(TIMED_OUT)]:
+            return replace(self.record, finished=now(), error=f"a trial failed, as {late[0]}")
         if all(tuning.errors) or refit is None:
             return replace(self.record, finished=now(), error=tuning.errors[0] or "its refit was not run")
         planned = {

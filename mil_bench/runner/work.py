@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mil_bench.files import check_writable, move_incoming, new_draft, publish, written_together
 from mil_bench.prediction.saving import holds_intact_model, holds_model, read_model, rename_features, write_model
-from mil_bench.runner.job import Job
+from mil_bench.runner.job import Job, Running
 from mil_bench.runner.plan import in_order
 from mil_bench.runner.pool import Pool
 from mil_bench.runner.progress import RunProgress
@@ -136,6 +136,9 @@ class Work:
                 closing(self.pool.train(pending)) as outcomes,
             ):
                 for outcome in outcomes:
+                    if isinstance(outcome, Running):
+                        progress.name_if_overdue(outcome)
+                        continue
                     self._save(outcome.record, outcome.model)
                     self._records[self._path(outcome.record)] = outcome.record
                     progress.advance(outcome)

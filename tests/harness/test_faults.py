@@ -2,11 +2,13 @@
 
 import os
 import resource
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -60,7 +62,10 @@ def run(tmp_path):
     made = Run(tmp_path)
     yield made
     for process in made.processes:
-        process.kill()
+        children = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+        for each in (process, *children):
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +90,21 @@ def test_a_stopped_run_leaves_no_worker_and_goes_on(how, run, undisturbed):
     assert how == "kill -9" or (status == 130 and "Interrupted" in output and "Traceback" not in output), output
     assert len(run.files()) >= 2
     run.complete(undisturbed)
+
+
+def test_a_killed_rerun_loses_no_fold_and_no_model(run):
+    def stored():
+        return {path: path.read_bytes() for path in run.results.glob("[!.]*/**/*") if path.is_file()}
+
+    assert finish(run.start("--keep-models"))[0] == 0
+    before, records = stored(), load_results(run.results)
+    (run.folder / "started").unlink()
+    (run.folder / "hold").touch()
+    process = run.start("--rerun", "toy")
+    wait_until(lambda: len(run.started()) == 4)
+    process.kill()
+    finish(process)
+    assert len(before) == 24 and stored() == before and load_results(run.results) == records
 
 
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file(tmp_path):
@@ -118,6 +138,32 @@ def test_a_fold_that_always_kills_its_worker_fails_alone(run):
     assert status == 1 and "Traceback (" not in output, output
     errors = [(record.model.name, (record.error or "")[:21]) for record in load_results(run.results)]
     assert errors == [("faulty", "its worker died twice")] * 2 + [("toy", "")] * 2
+
+
+def errors_of(run):
+    return [(record.model.name, record.error) for record in load_results(run.results)]
+
+
+AFTER_HANGING = [("faulty", "it was stopped by --timeout after 3 s")] * 2 + [("toy", None)] * 2
+
+
+def test_a_fold_that_hangs_is_named_once_stopped_and_tried_again(run, monkeypatch, caplog, own_registry):
+    """A healthy fold waits behind one that hangs, and then for a new worker. Neither counts against it."""
+    monkeypatch.chdir(run.folder)
+    monkeypatch.setattr("mil_bench.runner.progress.OVERDUE_SECONDS", 1)
+    monkeypatch.setattr("mil_bench.runner.progress.OVERDUE_FACTOR", 0)
+    monkeypatch.setenv("TOY_FOLDER", str(run.folder))
+    (run.folder / "limit.toml").write_text("timeout = 3")
+    command = list(map(str, [*run.arguments, "--models", "faulty:fault=hang", "--folds", 2, "--jobs", 1]))
+    assert main([*command, "--device", "cpu", "--config", "limit.toml"]) == 1 and errors_of(run) == AFTER_HANGING
+    named = "toy faulty:fault=hang repeat 0 fold 1 is still running"
+    assert caplog.text.count(named) == (run.results / "run.log").read_text().count(named) == 1
+    assert len(set(run.started())) == 2 and not any(map(psutil.pid_exists, run.started()))
+
+    again = []
+    monkeypatch.setattr("mil_bench.runner.run.run_locally", lambda jobs, *_: again.extend(jobs) or (_ for _ in ()))
+    main([*command, "--device", "cpu"])
+    assert [job.record.model.name for job in again] == ["faulty"] * 2
 
 
 def test_a_worker_whose_device_broke_is_replaced(run, undisturbed):
@@ -166,28 +212,55 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.fixture
-def cluster(run, tmp_path_factory):
-    """A scheduler and two worker processes on loopback, in a folder that holds none of the run's files."""
+def start_cluster(run, folder, workers, *flags):
+    """A scheduler and its workers on loopback, in a folder that holds none of the run's files."""
     port = free_port()
     address, local = (
         f"tcp://127.0.0.1:{port}",
         ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
     )
-    worker = ["distributed.cli.dask_worker", address, "--nthreads", "1", "--no-nanny", *local]
+    worker = ["distributed.cli.dask_worker", address, "--nthreads", "1", *flags, *local]
     options = {
-        "cwd": tmp_path_factory.mktemp("cluster"),
+        "cwd": folder,
         "env": {**os.environ, "PYTHONPATH": str(ROOT), "TOY_FOLDER": str(run.folder)},
         "stderr": subprocess.DEVNULL,
     }
-    commands = [["distributed.cli.dask_scheduler", "--port", str(port), *local], worker, worker]
+    commands = [["distributed.cli.dask_scheduler", "--port", str(port), *local], *[worker] * workers]
     processes = [subprocess.Popen([sys.executable, "-m", *command], **options) for command in commands]
     run.processes += processes
     from distributed import Client
 
     with Client(address, timeout=120, set_as_default=False) as client:
-        client.wait_for_workers(2, timeout=120)
+        client.wait_for_workers(workers, timeout=120)
     return address, {process.pid: process for process in processes[1:]}
+
+
+@pytest.fixture
+def cluster(run, tmp_path_factory):
+    return start_cluster(run, tmp_path_factory.mktemp("cluster"), 2, "--no-nanny")
+
+
+def test_a_cluster_blames_only_the_fold_that_kills_and_outlasts_one_that_hangs(
+    run, tmp_path_factory, monkeypatch, caplog, own_registry
+):
+    """One worker has every fold queued on it, and Dask gives up on all of them when it dies."""
+    monkeypatch.chdir(run.folder)
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    monkeypatch.setattr("mil_bench.runner.cluster.DEATHS", 1)
+    address, _ = start_cluster(run, tmp_path_factory.mktemp("cluster"), 1, "--nanny")
+    command = [*run.arguments, "--folds", 2, "--device", "cpu", "--scheduler", address]
+    assert main(list(map(str, [*command, "--models", "faulty:fault=killed"]))) == 1
+    blamed = ("faulty", "it killed every worker that tried it, perhaps by running out of memory")
+    assert errors_of(run) == [blamed] * 2 + [("toy", None)] * 2
+
+    shutil.rmtree(run.results)
+    monkeypatch.setattr("mil_bench.runner.progress.OVERDUE_SECONDS", 1)
+    monkeypatch.setattr("mil_bench.runner.progress.OVERDUE_FACTOR", 0)
+    assert (
+        main(list(map(str, [*command, "--models", "faulty:fault=hang", "--timeout", 3]))) == 1
+        and errors_of(run) == AFTER_HANGING
+    )
+    assert caplog.text.count("faulty:fault=hang repeat 0 fold 1 is still running") == 1
 
 
 def test_a_cluster_gives_local_scores_even_when_a_worker_is_killed(run, cluster, undisturbed):

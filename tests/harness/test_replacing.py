@@ -18,7 +18,7 @@ from mil_bench import InputError
 from mil_bench.cli import main
 from mil_bench.files import INCOMING
 from mil_bench.prediction.saving import load_models, read_model, write_model
-from mil_bench.runner.job import Outcome, execute
+from mil_bench.runner.job import Outcome, execute, timed_out
 from mil_bench.store import folder as store
 
 DATA = toy_dataset(12)
@@ -171,6 +171,17 @@ def test_a_search_after_a_rerun_draws_on_no_old_trial(trainer):
     trainer.version = "new"
     run(rerun="meanmil", **TUNED)
     assert {store.read(path).notes["version"] for path in Path("results/trial").rglob("*.json")} == {"new"}
+
+
+def test_a_trial_that_ran_out_of_time_fails_its_fold_and_does_not_just_lose(trainer, monkeypatch):
+    def impatient(jobs, devices, workers, timeout):
+        for job in jobs:
+            yield from [timed_out(job, timeout)] if timeout and "lr" in job.record.overrides else trainer([job])
+
+    monkeypatch.setattr("mil_bench.runner.run.run_locally", impatient)
+    errors = {record.error for record in run(timeout=9, **TUNED)}
+    assert errors == {"a trial failed, as it was stopped by --timeout after 9 s"}
+    assert [record.tuning.errors for record in run(**TUNED)] == [[None, None]] * 2
 
 
 def test_a_rerun_of_some_repeats_is_refused(trainer):

@@ -135,6 +135,8 @@ def test_numpys_values_are_taken_as_pythons(first, no_training):
         {"folds": 2.5},
         {"seed": None},
         {"jobs": "2"},
+        {"timeout": "2"},
+        {"timeout": True},
         {"models": [3]},
         {"protocol": ["fair"]},
     ):
@@ -235,6 +237,8 @@ def test_failed_folds_are_recorded_and_the_rest_go_on(tmp_path, monkeypatch, cap
         ("--folds 100", "too rare for 100 folds"),
         ("--seed -1", "--seed must be at least 0"),
         ("--jobs 0", "--jobs must be at least 1"),
+        *((f"--timeout {value}", "finite number of seconds above 0") for value in ("0", "-1", "nan", "inf")),
+        ("--timeout soon", "invalid float value"),
         ("--protocol fare", "Did you mean 'fair'"),
         ("--device gpu", "Use auto, cpu, cuda"),
         ("--patience 3", "needs --select val"),

@@ -1,6 +1,7 @@
 """A plug-in whose trouble is set by the environment, so that its source, and so its key, stays the same."""
 
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -67,6 +68,8 @@ class Faulty(nn.Module):
             torch.empty(2**60, dtype=torch.uint8)
         if self.fault == "gpu-memory":
             raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+        if self.fault == "hang":  # in C and holding the interpreter's lock, so that no thread or signal can end it
+            re.match("(a+)+b", "a" * 99)
         if self.fault == "killed":  # as the kernel ends a process when memory runs out
             os.kill(os.getpid(), signal.SIGKILL)
         return self.linear(bag).mean(0) * float("nan")
