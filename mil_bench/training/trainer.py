@@ -15,10 +15,26 @@ from torch import Tensor
 from mil_bench.data.splits import inner_folds
 from mil_bench.layers.bagset import BagSet
 from mil_bench.model import MILModel, Output, TrainingFold
-from mil_bench.training.adam import Adam
 from mil_bench.training.devices import synchronize
 from mil_bench.training.precision import check_precision, in_precision
 from mil_bench.training.protocols import SCHEDULES, Recipe
+
+FUSED_DEVICES = ("cpu", "cuda", "mps")
+
+
+def make_optimizer(model: MILModel, recipe: Recipe) -> torch.optim.Optimizer:
+    """Adam or AdamW, by the quick fused kernel where that is right.
+
+    The kernel pairs the elements of a weight and its gradient by their place in memory, and checks neither's layout.
+    So a group with a sliced or transposed weight takes the plain kernel.
+    """
+    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    optimizer = kind(model.parameter_groups(), lr=recipe.lr, weight_decay=recipe.weight_decay)
+    if not any(group["params"] for group in optimizer.param_groups):
+        raise ValueError("the model has no parameter to train")
+    for group in optimizer.param_groups:
+        group["fused"] = all(each.is_contiguous() and each.device.type in FUSED_DEVICES for each in group["params"])
+    return optimizer
 
 
 class Stepper:
@@ -28,7 +44,7 @@ class Stepper:
         self.model, self.train, self.recipe, self.random = model, train, recipe, random
         self.epoch, self.stride, model.run_epochs = 0, 1.0, recipe.epochs  # a step's share of the run
         check_precision(recipe.precision, train.device)
-        self.optimizer = Adam(model.parameter_groups(), recipe.lr, recipe.weight_decay, recipe.optimizer == "adamw")
+        self.optimizer = make_optimizer(model, recipe)
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
 
     def plan(self) -> list[np.ndarray]:
@@ -43,6 +59,10 @@ class Stepper:
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * share
         loss = self.model.accumulate(self.train, step, self.epoch)
+        for group in self.optimizer.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None and not weight.grad.is_contiguous():  # as `torch.autograd.grad` may give it
+                    weight.grad = weight.grad.contiguous()
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss

@@ -19,7 +19,6 @@ from mil_bench.data.splits import inner_folds, with_validation
 from mil_bench.data.subsampling import subsample
 from mil_bench.metrics import instance_auc
 from mil_bench.runner.plan import make_splits
-from mil_bench.training.adam import Adam
 from mil_bench.training.fold import FoldSettings, run_fold
 from mil_bench.training.protocols import FAIR, PAPER
 from mil_bench.training.settings import RunSettings
@@ -115,21 +114,40 @@ def test_the_fair_recipe():
     assert rates == pytest.approx(5e-4 * (1 + np.cos(np.pi * np.arange(60) / 60)))
 
 
-@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
-def test_the_optimiser_is_torchs(kind):
-    def after_steps(make):
-        torch.manual_seed(0)
-        first, second, sometimes = weights = [torch.randn(5, requires_grad=True) for _ in range(3)]
-        own = {"params": iter([second, sometimes]), "weight_decay": 0.0, "betas": (0.5, 0.9), "amsgrad": True}
-        optimizer = make([{"params": first}, own])
-        for step in range(6):
-            (first * second + (sometimes**3 if step % 2 else 0)).square().sum().backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        return torch.stack(weights)
+class Waves(mil_bench.MILModel):
+    """A weight and its gradient, each laid out in memory as asked."""
 
-    ours = after_steps(lambda groups: Adam(groups, 0.1, 0.3, decoupled=kind is torch.optim.AdamW))
-    assert torch.equal(ours, after_steps(lambda groups: kind(groups, 0.1, weight_decay=0.3, fused=True)))
+    def __init__(self, weight_layout, gradient_layout):
+        super().__init__()
+        self.weight = torch.nn.Parameter(weight_layout(torch.arange(12.0).view(3, 4)))
+        self.gradient_layout = gradient_layout
+
+    def accumulate(self, train, step, epoch):
+        self.weight.grad = self.gradient_layout(self.weight.detach().cos())
+        return torch.tensor(0.0)
+
+
+LAYOUTS = {
+    "plain": torch.clone,
+    "sliced": lambda values: torch.cat([values, values], 1)[:, :4],
+    "transposed": lambda values: values.T.contiguous().T,
+}
+
+
+@pytest.mark.parametrize("gradient", LAYOUTS)
+@pytest.mark.parametrize("weight", LAYOUTS)
+@pytest.mark.parametrize(("name", "kind"), [("adam", torch.optim.Adam), ("adamw", torch.optim.AdamW)])
+def test_the_update_is_torchs_for_any_layout_in_memory(name, kind, weight, gradient):
+    recipe = replace(FAIR.recipe, optimizer=name, lr=0.1, weight_decay=0.3, schedule="constant")
+    model, plain = Waves(LAYOUTS[weight], LAYOUTS[gradient]), Waves(torch.clone, torch.clone)
+    stepper = Stepper(model, mil_bench.BagSet.of(random_bags([2]), [0]), recipe, np.random.default_rng(0))
+    optimizer = kind(plain.parameters(), 0.1, weight_decay=0.3, fused=False)
+    for _ in range(4):
+        stepper()
+        plain.accumulate(None, None, 0)
+        optimizer.step()
+    torch.testing.assert_close(model.weight, plain.weight)
+    assert stepper.optimizer.param_groups[0]["fused"] == (weight == "plain")
 
 
 @pytest.mark.parametrize("name", ["abmil", "dsmil"])
