@@ -2,8 +2,9 @@
 
 The loss adds `entropy_weight` times Σ a ln a, which lies between −ln n and 0. A weight of 0 is the control.
 
-Departures: the released script's defaults turn the term off and use a multi-head backbone; this is its README's
-setting. The width is 256 for any input. The weight is constant, as in the released code.
+Departures: this is the released code's `--arch abmil`, where its script and its README's commands use a multi-head
+backbone. The weight of 0.1 is the README's example; the script's default turns the term off. The width is 256 for any
+input. The weight is constant, as in the released code.
 """
 
 import torch

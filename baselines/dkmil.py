@@ -143,7 +143,7 @@ class Comparison(nn.Module):
 class DKMIL(MILModel):
     display_name = "DKMIL"
     citation = "Zhang et al., Data-Driven Knowledge Fusion for Deep Multi-Instance Learning, IEEE TNNLS 2024"
-    revision = 1
+    revision = 2
     checked_against = "Its equations"
     groups = ("paper",)
     graph = True

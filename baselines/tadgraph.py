@@ -128,7 +128,7 @@ class TADGraph(MILModel):
         "Wang et al., TAD-Graph: Enhancing Whole Slide Image Analysis via Task-Aware Subgraph Disentanglement, "
         "IEEE TMI 2025"
     )
-    revision = 2
+    revision = 3
     checked_against = "Its equations; GATv2Conv, InstanceNorm"
     groups = ("paper",)
     graph = True

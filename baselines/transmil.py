@@ -28,7 +28,7 @@ class TransMIL(MILModel):
         "Shao et al., TransMIL: Transformer based Correlated Multiple Instance Learning for Whole Slide Image "
         "Classification, NeurIPS 2021"
     )
-    revision = 1
+    revision = 2
     checked_against = "Its equations"
     groups = ("paper",)
     order_dependent = True
