@@ -20,7 +20,6 @@ from tabulate import tabulate
 import mil_bench
 from mil_bench import registry
 from mil_bench.checking import check_spec
-from mil_bench.data.options import ReadOptions
 from mil_bench.metrics import merit
 from mil_bench.runner.local import default_workers, run_locally
 from mil_bench.runner.plan import plan
@@ -85,7 +84,7 @@ def main() -> int:
             next(s for s in nearby(centres[name]) if not s.options and s.info.spec not in tried[name])
             for name in models
         ]
-        jobs = [job for d in datasets for job in plan([d], [on(d, s) for s in specs], RunSettings(), ReadOptions())]
+        jobs = [job for d in datasets for job in plan([d], [on(d, s) for s in specs], RunSettings())]
         records = work.do(job for job in jobs if job.record.fold < FOLDS)
         for spec in specs:
             own = [record for record in records if record.model.name == spec.entry.name]

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,42 @@ def _keywords(table: Any, where: str) -> dict[str, Any]:
     return found
 
 
+def _names_or_paths(table: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each setting that may be a built-in name or a path, with each of its values."""
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            for key, own in value.items():
+                yield from _names_or_paths({"path": key, **own})
+        elif name in _NAMES_OR_PATHS:
+            for each in value if isinstance(value, list) else [value]:
+                yield name, str(each)
+
+
+def _refuse_files_of_the_working_folder(config: Mapping[str, Any], path: Path) -> None:
+    """What is not beside the config passes for a built-in name, and must not then be found somewhere else."""
+    for name, value in _names_or_paths(config):
+        exists = os.path.isdir if name == "reuse" else os.path.isfile
+        if exists(os.path.expanduser(value)) and not exists(path.parent / Path(value).expanduser()):
+            raise InputError(
+                f"{path} names {value}, which is in the working folder but not in {path.parent}. "
+                "A config's paths count from its own folder."
+            )
+
+
+def _spelt_out(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With each dataset's file where `with_paths` finds it: apart from others, and as a `path`."""
+    datasets = config.get("datasets")
+    if isinstance(datasets, dict):
+        for name, table in datasets.items():
+            if "path" not in table and os.path.isfile(folder / name):
+                table["path"] = name
+    elif datasets:
+        listed = map(str, datasets if isinstance(datasets, list) else [datasets])
+        parts = ([each] if os.path.isfile(folder / each) else each.split(",") for each in listed)
+        config["datasets"] = [part for own in parts for part in own]
+    return config
+
+
 def read_config(path: Path) -> dict[str, Any]:
     """As keywords of `run`. Named datasets are a dict of dicts under "datasets"."""
     try:
@@ -70,6 +106,8 @@ def read_config(path: Path) -> dict[str, Any]:
         config["datasets"] = {name: _keywords(each, f"{path}: datasets.{name}") for name, each in named.items()}
     for name in (name for name, value in config.items() if isinstance(value, dict) and name != "datasets"):
         raise InputError(f"{path} has the table [{name}]. Put flags at the top, and each dataset in [datasets.NAME].")
+    config = _spelt_out(config, path.parent)
+    _refuse_files_of_the_working_folder(config, path)
     return with_paths(config, os.path.normpath, path.parent)
 
 

@@ -5,11 +5,10 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.data.options import READING_FLAGS
 from mil_bench.errors import InputError, unknown
 
 
@@ -110,13 +109,13 @@ def add_training(parser: Any) -> None:
 def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading data")
     add_data_dir(group)
-    for option in fields(ReadOptions):
-        action = "store_true" if option.default is False else "store"
-        group.add_argument(f"--{option.name.replace('_', '-')}", action=action, help=option.metadata["help"])
+    for option in READING_FLAGS:
+        how = {"action": "store_true"} if option.default is False else option.metadata.get("parser", {})
+        group.add_argument(f"--{option.name.replace('_', '-')}", help=option.metadata["help"], **how)
 
 
 def reading(args: argparse.Namespace) -> dict[str, Any]:
-    return {option.name: getattr(args, option.name) for option in fields(ReadOptions)}
+    return {option.name: getattr(args, option.name) for option in READING_FLAGS}
 
 
 def report_failures(records: list[Any], results: str) -> int:

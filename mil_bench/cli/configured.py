@@ -2,13 +2,12 @@
 
 import argparse
 from collections.abc import Collection
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from mil_bench.cli.arguments import split_commas
 from mil_bench.config import read_config
-from mil_bench.data.options import ReadOptions
+from mil_bench.data.options import READING_FLAGS
 from mil_bench.errors import InputError, unknown
 
 
@@ -45,7 +44,7 @@ def apply_config(args: argparse.Namespace) -> None:
         return found
 
     vars(args).update(parsed(config, actions))
-    own = [*(option.name for option in fields(ReadOptions)), "splits", "test", "test_features", "test_slide_table"]
+    own = [*(option.name for option in READING_FLAGS), "splits", "test", "test_features", "test_slide_table"]
     for name, table in named.items():
         path = {"path": str(table.pop("path"))} if "path" in table else {}
         named[name] = {**path, **parsed(table, own)}

@@ -1,6 +1,7 @@
 """Apply a saved model to new bags, labelled or not."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from mil_bench.cli import arguments
@@ -28,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     import numpy as np
 
-    from mil_bench.data.loading import load_dataset
+    from mil_bench.data.doubts import settle
+    from mil_bench.data.loading import open_dataset, reading_options
     from mil_bench.files import check_writable
     from mil_bench.prediction.outputs import (
         check_output,
@@ -51,7 +53,9 @@ def execute(args: argparse.Namespace) -> int:
     reading = arguments.reading(args)
     if fitted.task.name == "regression":
         reading["task"] = reading["task"] or fitted.task.name
-    dataset = load_dataset(args.datasets, args.data_dir, labelled=False, **reading)
+    options = replace(reading_options(reading), like=fitted.description.features)
+    dataset = open_dataset(args.datasets, args.data_dir, options, labelled=False)
+    (dataset,) = settle([dataset], fitted.doubts(dataset), options.accepted)
     print(dataset.describe(), flush=True)
     with arguments.model_faults():
         results = [

@@ -48,7 +48,7 @@ def execute(args: argparse.Namespace) -> int:
     models, reading = arguments.split_commas(args.models or ["all"]), arguments.reading(args)
     specs = parse_specs(models, PROTOCOLS[args.protocol], settings.recipe_overrides)
     given = {name: value for name, value in reading.items() if value}
-    datasets, _ = load_cohorts(arguments.split_commas(args.datasets or ["digits"]), given, args.data_dir, False)
+    datasets, _ = load_cohorts(arguments.split_commas(args.datasets or ["digits"]), given, args.data_dir, settings)
     if args.protocol == "paper" and any(dataset.task != "classification" for dataset in datasets):
         raise InputError("The paper protocol is for classification.")
     records = time_models(

@@ -22,7 +22,8 @@ def execute(args: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import Progress
 
-    from mil_bench.data.loading import load_dataset
+    from mil_bench.data.doubts import settle
+    from mil_bench.data.loading import open_dataset, reading_options
     from mil_bench.prediction.fitted import fit_model
     from mil_bench.prediction.saving import check_destination, save_model
     from mil_bench.training.devices import find_device
@@ -45,7 +46,8 @@ def execute(args: argparse.Namespace) -> int:
     spec, *others = parse_specs([args.models], FAIR, settings.recipe_overrides)
     if others:
         raise InputError(f"`train` fits one model, and {args.models} is a group. Name one, such as {spec.info.spec}.")
-    dataset = load_dataset(args.datasets, args.data_dir, **arguments.reading(args))
+    options = reading_options(arguments.reading(args))
+    (dataset,) = settle([open_dataset(args.datasets, args.data_dir, options)], with_folds=False)
     print(dataset.describe(), flush=True)
     check_destination(args.output)
     console = Console(stderr=True)
@@ -55,8 +57,8 @@ def execute(args: argparse.Namespace) -> int:
     save_model(fitted, args.output)
     print(f"Saved {spec.info.display_name} in {args.output}. To apply it:")
     words = ["predict", "--model", str(args.output), *(word for file in args.plugin for word in ("--plugin", file))]
-    for name, value in arguments.reading(args).items():
-        if value and name != "drop_unlabelled":
+    for name in arguments.reading(args):
+        if (value := getattr(options, name)) and name not in ("drop_unlabelled", "accept"):
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [value])]
     print(f"  {arguments.program()} {shlex.join(words)} --datasets FILE --output predictions.csv")
     return 0

@@ -9,6 +9,7 @@ import pooch
 
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.options import ReadOptions
+from mil_bench.data.origin import Origin
 from mil_bench.data.readers import read_file
 from mil_bench.data.readers.matlab import read_matlab
 from mil_bench.errors import InputError
@@ -73,7 +74,7 @@ def load_listed(listing: Listing, folder: Path) -> Dataset:
         dataset = read_matlab(path, ReadOptions(), instance_labels=listing.domain == "news")
     else:
         dataset = read_file(path, ReadOptions())
-    return replace(dataset, name=listing.name, domain=listing.domain, classes=("0", "1"), notes=())
+    return replace(dataset, name=listing.name, domain=listing.domain, classes=("0", "1"), notes=(), origin=Origin())
 
 
 def files_of(name: str) -> list[Listing]:

@@ -1,16 +1,21 @@
 """A dataset: bags of instances, with their labels."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
+from mil_bench.data.offsets import Features
+from mil_bench.data.origin import Origin
 from mil_bench.text import digest
+
+if TYPE_CHECKING:
+    from mil_bench.data.splits import Split
 
 SPARSE_ABOVE = 0.9  # the share of zeros above which data counts as sparse
 
@@ -39,17 +44,21 @@ def bag_digest(bag: np.ndarray) -> str:
 class MemoryBags:
     """Bags in memory, each compressed if it is sparse."""
 
-    def __init__(self, bags: Sequence[np.ndarray]) -> None:
-        arrays = [np.ascontiguousarray(bag, dtype=np.float32) for bag in bags]
-        self.sizes = np.array([len(bag) for bag in arrays])
-        self.width = int(arrays[0].shape[1])
-        self.digests = [bag_digest(bag) for bag in arrays]
+    def __init__(self, bags: Iterable[np.ndarray]) -> None:
+        """Takes the bags one at a time, so that sparse ones are never all dense together."""
+        self._bags: list[np.ndarray | sparse.csr_array] = []
+        self.digests: list[str] = []
+        nonzeros = []
+        for given in bags:
+            bag = np.ascontiguousarray(given, dtype=np.float32)
+            count = np.count_nonzero(bag != 0)
+            nonzeros.append(count)
+            self.digests.append(bag_digest(bag))
+            self._bags.append(sparse.csr_array(bag) if 1 - count / max(bag.size, 1) > SPARSE_ABOVE else bag)
+        self.sizes = np.array([bag.shape[0] for bag in self._bags])
+        self.width = int(self._bags[0].shape[1])
         self.fingerprint = digest(self.digests)
-        self.nonzeros = np.array([np.count_nonzero(bag != 0) for bag in arrays])
-        self._bags = [
-            sparse.csr_array(bag) if 1 - count / max(bag.size, 1) > SPARSE_ABOVE else bag
-            for bag, count in zip(arrays, self.nonzeros, strict=True)
-        ]
+        self.nonzeros = np.array(nonzeros)
 
     def __len__(self) -> int:
         return len(self._bags)
@@ -94,14 +103,38 @@ class Dataset:
     splits: Path | None = None  # its own folds
     external: "Dataset | None" = None  # a second cohort, on which each fold's model is scored too
     source: dict[str, Any] | None = None  # its part of a config that may be shared, so with no absolute path
+    given_folds: "list[list[Split]] | None" = None  # [repeat][fold], once `splits` has been read
+    positive_known: bool = True  # False for two classes whose names do not tell which is the positive one
+    offsets: tuple[float, ...] | None = None  # what was subtracted from each feature; see offsets.py
+    ties: tuple[tuple[str, str], ...] = ()  # the ids of bags that share a fold although their groups differ
+    slide_digests: tuple[tuple[str, ...], ...] = ()  # of the slides that each bag was joined from
+    accepted: dict[str, str] = field(default_factory=dict)  # what each accepted doubt found
+    origin: Origin = field(default_factory=Origin)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def group_numbers(self) -> np.ndarray:
-        """Each bag's group. Without groups, each bag is its own."""
-        return np.unique(self.groups, return_inverse=True)[1] if self.groups else np.arange(len(self))
+        """The same number for bags that must stay on one side of a split: those of a group, and tied ones."""
+        numbers = np.unique(self.groups, return_inverse=True)[1] if self.groups else np.arange(len(self))
+        if not self.ties:
+            return numbers
+        from scipy.sparse.csgraph import connected_components
+
+        number_of = dict(zip(self.ids, numbers, strict=True))
+        ends = np.array([[number_of[name] for name in pair] for pair in self.ties])
+        links = sparse.csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(self), len(self)))
+        return np.unique(connected_components(links, directed=False)[1][numbers], return_inverse=True)[1]
+
+    @property
+    def digests(self) -> tuple[tuple[str, ...], ...]:
+        """For each bag, a hash of the values of each slide in it."""
+        return self.slide_digests or tuple((own,) for own in getattr(self.bags, "digests", ()))
+
+    @property
+    def features(self) -> Features:
+        return Features(self.bags.width, self.feature_names, self.offsets)
 
     @property
     def labelled(self) -> np.ndarray:
@@ -127,7 +160,12 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of all that can change a stored result."""
         parts = [self.bags.fingerprint, self.labels.tolist(), self.classes, self.ids, self.groups]
-        parts += [self.task] * (self.task != "classification")
+        if self.task != "classification":
+            parts.append(self.task)
+        if self.ties:
+            parts.append(self.group_numbers.tolist())
+        if self.offsets:  # a saved model holds them
+            parts.append(self.offsets)
         if self.domain == "own" and self.instance_labels is not None:  # a built-in set's cannot be edited
             parts.append([bag_digest(labels) for labels in self.instance_labels])
         return digest(parts)
@@ -146,4 +184,5 @@ class Dataset:
             f"{sizes.min():,} to {sizes.max():,} instances a bag",
             f"{self.bags.width:,} features",
         ]
-        return "\n  ".join([f"{self.name}: {', '.join(parts)}", *self.notes])
+        accepted = [f"accepted, despite the doubt {name}: {finding}" for name, finding in self.accepted.items()]
+        return "\n  ".join([f"{self.name}: {', '.join(parts)}", *self.notes, *accepted])

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ import numpy as np
 from mil_bench.data.catalogue import JOINED, load_named
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.digits import BUILT_IN
+from mil_bench.data.doubts import check_names, settle
 from mil_bench.data.matching import with_classes, with_features
-from mil_bench.data.options import ReadOptions
+from mil_bench.data.options import READING_FLAGS, ReadOptions
 from mil_bench.data.readers import read_file
 from mil_bench.errors import InputError, unknown
 from mil_bench.listings import catalogue, groups
@@ -42,20 +43,17 @@ def expand_datasets(sources: Iterable[Source]) -> list[str | Path]:
 
 
 def reading_options(options: dict[str, Any]) -> ReadOptions:
-    known = [field.name for field in fields(ReadOptions)]
-    for name in options.keys() - known:
-        raise unknown("option", name, known)
+    known = [flag.name for flag in READING_FLAGS]
+    if strangers := sorted(options.keys() - known):
+        raise unknown("option", strangers[0], known)
     listed = {name: ",".join(map(str, value)) for name, value in plain(options).items() if isinstance(value, list)}
-    return ReadOptions(**{**plain(options), **listed})
+    reading = ReadOptions(**{**plain(options), **listed})
+    check_names(reading.accepted)
+    return reading
 
 
-def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bool = True, **options: Any) -> Dataset:
-    """Load a catalogue set, `digits` or a file.
-
-    `options` are the reading flags of the command line, such as `features=` and `label_column=`; they apply to files.
-    With `labelled=False` a file may lack labels.
-    """
-    reading = reading_options(options)
+def open_dataset(source: Source, data_dir: Source | None, reading: ReadOptions, *, labelled: bool = True) -> Dataset:
+    """A dataset whose doubts are still to be settled."""
     first, *others = expand_datasets([source])
     if others:
         raise InputError(f"{source} is a group of datasets. Name one of them, such as {first}.")
@@ -68,11 +66,20 @@ def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bo
     return dataset
 
 
-def with_external(
-    dataset: Dataset, test: Source | Dataset, data_dir: Source | None, options: dict[str, Any]
-) -> Dataset:
+def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bool = True, **options: Any) -> Dataset:
+    """Load a catalogue set, `digits` or a file.
+
+    `options` are the reading flags of the command line, such as `features=` and `label_column=`; they apply to files.
+    With `labelled=False` a file may lack labels. Raises InputError for any doubt that `accept=` does not name.
+    """
+    (dataset,) = settle([open_dataset(source, data_dir, reading_options(options), labelled=labelled)])
+    return dataset
+
+
+def with_external(dataset: Dataset, test: Source | Dataset, data_dir: Source | None, reading: ReadOptions) -> Dataset:
     """`test` is read as the dataset was, except that it may lack some classes."""
-    other = test if isinstance(test, Dataset) else load_dataset(test, data_dir, labelled=False, **options)
+    like = replace(reading, like=dataset.features)
+    other = test if isinstance(test, Dataset) else open_dataset(test, data_dir, like, labelled=False)
     if other.task != dataset.task:
         raise InputError(f"{other.name} has labels for {other.task}, and {dataset.name} for {dataset.task}.")
     if not other.labelled.all():
@@ -81,7 +88,7 @@ def with_external(
             f"{other.ids[other.labelled.argmin()]!r}. --test needs the label columns of {dataset.name}. Add "
             "--drop-unlabelled to leave such bags out, or use --keep-models and `predict`."
         )
-    other = with_features(other, dataset.feature_names, dataset.bags.width)
+    other = with_features(other, dataset.features)
     try:
         return replace(dataset, external=with_classes(other, dataset.classes))
     except InputError as error:

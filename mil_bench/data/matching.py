@@ -6,30 +6,39 @@ from dataclasses import replace
 import numpy as np
 
 from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.data.offsets import Features
 from mil_bench.data.readers.labels import label_value
 from mil_bench.errors import InputError
 
 
-def with_features(dataset: Dataset, known: Sequence[str] | None, width: int) -> Dataset:
+def _in_order(dataset: Dataset, known: Sequence[str], given: Sequence[str]) -> Dataset:
+    spelling = str if sorted(known) == sorted(given) else str.casefold
+    wanted, present = ([spelling(name) for name in names] for names in (known, given))
+    if sorted(wanted) != sorted(present):
+        lacking, extra = ([n for n in a if n not in b][:5] for a, b in ((wanted, present), (present, wanted)))
+        advice = "" if lacking else " Give the reading flags of training, or --ignore-columns."
+        raise InputError(
+            f"{dataset.name} has other feature columns than the model was trained on. "
+            f"Missing: {', '.join(lacking) or 'none'}. Extra: {', '.join(extra) or 'none'}.{advice}"
+        )
+    if wanted == present:
+        return dataset
+    order = np.argsort(present, kind="stable")[np.argsort(np.argsort(wanted, kind="stable"))]
+    bags = MemoryBags(bag[:, order] for bag in dataset.bags)
+    offsets = dataset.offsets and tuple(dataset.offsets[place] for place in order)
+    return replace(dataset, bags=bags, feature_names=tuple(known), offsets=offsets)
+
+
+def with_features(dataset: Dataset, known: Features) -> Dataset:
     """Named features are matched by name, and others by position."""
-    if known and (given := dataset.feature_names):
-        spelling = str if sorted(known) == sorted(given) else str.casefold
-        wanted, present = ([spelling(name) for name in names] for names in (known, given))
-        if sorted(wanted) != sorted(present):
-            lacking, extra = ([n for n in a if n not in b][:5] for a, b in ((wanted, present), (present, wanted)))
-            raise InputError(
-                f"{dataset.name} has other feature columns than the model was trained on. "
-                f"Missing: {', '.join(lacking) or 'none'}. Extra: {', '.join(extra) or 'none'}."
-                + " Give the reading flags of training, or --ignore-columns."
-                * (not lacking)
-            )
-        if wanted != present:
-            order = np.argsort(present, kind="stable")[np.argsort(np.argsort(wanted, kind="stable"))]
-            return replace(
-                dataset, bags=MemoryBags([bag[:, order] for bag in dataset.bags]), feature_names=tuple(known)
-            )
-    if dataset.bags.width != width:
-        raise InputError(f"{dataset.name} has {dataset.bags.width} features, but the model takes {width}.")
+    if known.names and dataset.feature_names:
+        dataset = _in_order(dataset, known.names, dataset.feature_names)
+    if dataset.bags.width != known.width:
+        raise InputError(f"{dataset.name} has {dataset.bags.width} features, but the model takes {known.width}.")
+    shift = np.subtract(dataset.offsets or 0, known.offsets or 0)
+    if shift.any():  # it was read before the features of training were known
+        bags = MemoryBags(bag + shift for bag in dataset.bags)
+        return replace(dataset, bags=bags, offsets=tuple(known.offsets) if known.offsets else None)
     return dataset
 
 

@@ -1,4 +1,4 @@
-"""`--bag-per-group`: one bag of all a patient's slides."""
+"""Bags that are joined from several slides, as `--bag-per-group` makes one of all a patient's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -51,14 +51,19 @@ def bag_per_group(dataset: Dataset) -> Dataset:
                     f"cannot be one bag of {group!r}."
                 )
     joined, truth = JoinedBags(dataset.bags, members), dataset.instance_labels
+    slides = dataset.slides or [{name: int(size)} for name, size in zip(dataset.ids, dataset.bags.sizes, strict=True)]
+    digests = dataset.digests
+    group_of = dict(zip(dataset.ids, dataset.groups, strict=True))
     return replace(
         dataset,
-        bags=MemoryBags(list(joined)) if isinstance(dataset.bags, MemoryBags) else joined,
+        bags=MemoryBags(joined) if isinstance(dataset.bags, MemoryBags) else joined,
         labels=dataset.labels[[own[0] for own in members]],
         ids=tuple(listed),
         groups=tuple(listed),
         instance_labels=truth and [np.concatenate([truth[member] for member in own]) for own in members],
         coordinates=dataset.coordinates and JoinedCoordinates(dataset.coordinates, members),
-        slides=tuple({dataset.ids[member]: int(dataset.bags.sizes[member]) for member in own} for own in members),
+        slides=tuple({name: size for member in own for name, size in slides[member].items()} for own in members),
+        slide_digests=tuple(tuple(each for member in own for each in digests[member]) for own in members),
+        ties=tuple((group_of[first], group_of[second]) for first, second in dataset.ties),
         notes=(*dataset.notes, f"each bag is one {dataset.group_column or 'group'}, joined from {len(dataset)} bags"),
     )

@@ -23,8 +23,9 @@ def stratified_folds(dataset: Dataset, folds: int, seed: int) -> list[Split]:
 
     TASKS[dataset.task].refuse_folds(dataset, folds)
     strata = TASKS[dataset.task].strata(dataset)
-    splitter = (StratifiedGroupKFold if dataset.groups else StratifiedKFold)(folds, shuffle=True, random_state=seed)
-    parts = splitter.split(strata, strata, dataset.group_numbers if dataset.groups else None)
+    grouped = bool(dataset.groups or dataset.ties)
+    splitter = (StratifiedGroupKFold if grouped else StratifiedKFold)(folds, shuffle=True, random_state=seed)
+    parts = splitter.split(strata, strata, dataset.group_numbers if grouped else None)
     return [Split(train, test) for train, test in parts]
 
 
@@ -40,6 +41,15 @@ def permuted_folds(dataset: Dataset, folds: int, seed: int) -> list[Split]:
 
 def given_folds(dataset: Dataset, tests: list[np.ndarray]) -> list[Split]:
     return [Split(np.setdiff1d(np.arange(len(dataset)), test), test) for test in tests]
+
+
+def parted_groups(dataset: Dataset, repeats: list[list[Split]]) -> np.ndarray:
+    """The numbers of the groups that some fold has on two of its sides."""
+    parted = np.zeros(len(dataset), bool)
+    for split in (split for folds in repeats for split in folds):
+        sides = [np.unique(dataset.group_numbers[side]) for side in (split.train, split.validation, split.test)]
+        parted |= np.bincount(np.concatenate(sides), minlength=len(dataset)) > 1
+    return np.flatnonzero(parted)
 
 
 def inner_folds(labels: np.ndarray, groups: np.ndarray, parts: int, random: np.random.Generator) -> list[np.ndarray]:

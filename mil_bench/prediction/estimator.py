@@ -1,6 +1,7 @@
 """Any registered model as a scikit-learn classifier or regressor over lists of arrays."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
 from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.data.doubts import check_names, settle
+from mil_bench.data.offsets import Features, Ranges, as_field, centred, choose_offsets
 from mil_bench.errors import InputError
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import from_bytes, to_bytes
@@ -19,14 +22,15 @@ from mil_bench.training.settings import SEED, RunSettings
 from mil_bench.training.specs import parse_spec
 
 
-def _features(X: Sequence[Any]) -> tuple[MemoryBags, tuple[str, ...] | None]:
-    """The bags, and their columns' names if they are DataFrames. All are then put in the first one's order."""
+def _unlabelled(X: Sequence[Any], like: Features | None = None) -> Dataset:
+    """The bags as a dataset. DataFrames name its features, and are all put in the first one's order."""
     arrays, names = [], None
     for index, bag in enumerate(X):
         columns = tuple(map(str, bag.columns)) if hasattr(bag, "columns") else None
         names = names or columns
         try:
-            arrays.append(check_array(bag, dtype=np.float32))
+            check_array(bag, dtype=np.float32)
+            arrays.append(check_array(bag, dtype=[np.float64, np.float32]))
         except (ValueError, TypeError) as error:
             raise InputError(f"Bag {index} must be a finite n×d array: {str(error).splitlines()[0]}") from None
         if names and columns and columns != names:
@@ -38,14 +42,17 @@ def _features(X: Sequence[Any]) -> tuple[MemoryBags, tuple[str, ...] | None]:
             raise InputError(f"Bag {index} has {arrays[-1].shape[1]} features, and bag 0 has {arrays[0].shape[1]}.")
     if not arrays:
         raise InputError("There are no bags.")
-    return MemoryBags(arrays), names
+    offsets = choose_offsets(Ranges.joined(map(Ranges.of, arrays)), names, like)
+    bags, ids = MemoryBags(centred(bag, offsets) for bag in arrays), tuple(map(str, range(len(arrays))))
+    return Dataset("X", bags, np.full(len(bags), -1), (), ids, feature_names=names, offsets=as_field(offsets))
 
 
 class _MILEstimator(BaseEstimator):
     """X is a list of n×d arrays or DataFrames, one a bag. Scaling and training follow the `fair` protocol.
 
     `model` is a name, with options after a colon if you like; `options` gives them as a dict, and `set_params` takes
-    each as `options__name`. `epochs`, `batch_size` and `lr` default to the model's own.
+    each as `options__name`. `epochs`, `batch_size` and `lr` default to the model's own. `accept` names doubts
+    despite which to predict, such as `changed-code`.
     """
 
     def __init__(
@@ -59,6 +66,7 @@ class _MILEstimator(BaseEstimator):
         max_instances: int | None = None,
         device: str = "auto",
         random_state: int | np.random.RandomState | None = SEED,
+        accept: str | Sequence[str] = (),
     ) -> None:
         self.model = model
         self.options = options
@@ -68,6 +76,7 @@ class _MILEstimator(BaseEstimator):
         self.max_instances = max_instances
         self.device = device
         self.random_state = random_state
+        self.accept = accept
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         nested = {f"options__{name}": value for name, value in (self.options or {}).items() if deep}
@@ -85,11 +94,10 @@ class _MILEstimator(BaseEstimator):
     def _fit(
         self, X: Sequence[Any], labels: np.ndarray, groups: Sequence[Any] | None, classes: Sequence[Any], task: str
     ) -> Self:
-        bags, columns = _features(X)
-        check_consistent_length(bags.sizes, labels, groups)
+        dataset = _unlabelled(X)
+        check_consistent_length(dataset.ids, labels, groups)
         names = None if groups is None else tuple(map(str, groups))
-        ids = tuple(map(str, range(len(bags))))
-        dataset = Dataset("X", bags, labels, tuple(map(str, classes)), ids, names, feature_names=columns, task=task)
+        dataset = replace(dataset, labels=labels, classes=tuple(map(str, classes)), groups=names, task=task)
         seed: Any = np.random.randint(2**31) if self.random_state is None else self.random_state
         given = RunSettings(
             seed=seed, epochs=self.epochs, batch_size=self.batch_size, lr=self.lr, max_instances=self.max_instances
@@ -98,18 +106,18 @@ class _MILEstimator(BaseEstimator):
             raise InputError(f"options takes a dict, not {self.options!r}.")
         spec = parse_spec(self.model, FAIR, given.recipe_overrides, self.options)
         self.fitted_ = fit_model(spec, dataset, find_device(self.device), given.seed, given.max_instances)
-        self.n_features_in_ = bags.width
+        self.n_features_in_ = dataset.bags.width
         self.__dict__.pop("feature_names_in_", None)
-        if columns:
-            self.feature_names_in_ = np.array(columns, dtype=object)
+        if dataset.feature_names:
+            self.feature_names_in_ = np.array(dataset.feature_names, dtype=object)
         return self
 
     def _apply(self, X: Sequence[Any], instance_scores: bool = False) -> tuple[np.ndarray, Any]:
         check_is_fitted(self)
-        bags, columns = _features(X)
-        dataset = Dataset(
-            "X", bags, np.full(len(bags), -1), (), tuple(map(str, range(len(bags)))), feature_names=columns
-        )
+        dataset = _unlabelled(X, self.fitted_.description.features)
+        accepted = [self.accept] if isinstance(self.accept, str) else list(self.accept)
+        check_names(accepted)
+        settle([dataset], self.fitted_.doubts(dataset), accepted)
         return self.fitted_.predict(dataset, find_device(self.device), instance_scores=instance_scores)
 
     def instance_scores(self, X: Sequence[Any]) -> list[np.ndarray]:
@@ -124,7 +132,7 @@ class _MILEstimator(BaseEstimator):
         if "fitted_" in state:
             text, weights = state["fitted_"]
             state = {**state, "fitted_": from_bytes(text, weights, f"this {type(self).__name__}")}
-        super().__setstate__(state)
+        super().__setstate__({"accept": (), **state})
 
 
 class MILClassifier(ClassifierMixin, _MILEstimator):

@@ -1,6 +1,5 @@
 """A model fitted on a whole dataset, with all that it needs to score new bags."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +10,10 @@ import torch
 from torch import Tensor
 
 from mil_bench.data.dataset import Dataset
+from mil_bench.data.doubts import Doubt, find
+from mil_bench.data.doubts.models import Use
 from mil_bench.data.matching import with_features
+from mil_bench.data.offsets import Features
 from mil_bench.data.scaling import Scaling
 from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import SubsampledBags, subsample
@@ -28,8 +30,6 @@ from mil_bench.training.protocols import FAIR, Recipe
 from mil_bench.training.specs import Spec, for_task, refuse_large_bags
 from mil_bench.training.trainer import evaluate, seeded
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Description:
@@ -45,6 +45,11 @@ class Description:
     max_instances: int | None
     training: dict[str, Any]  # for the reader: the recipe, the data, and what fitting chose
     coordinates: bool = False  # whether training had them; if not, those of new bags are withheld
+    offsets: list[float] | None = None  # subtracted from the features before they are rounded to float32
+
+    @property
+    def features(self) -> Features:
+        return Features(self.width, self.feature_names, self.offsets)
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,12 @@ class Fitted:
     def classes(self) -> list[str]:
         return self.description.classes
 
+    def doubts(self, dataset: Dataset) -> list[Doubt]:
+        """On applying it to these bags. A built-in model keeps its old ways as options, so its code may change."""
+        changed = bool(self.entry.code) and self.entry.revision != self.description.revision
+        unplaced = self.description.coordinates and self.model.uses_coordinates and not dataset.coordinates
+        return find(["model"], self.description.model, Use(changed, len(dataset) if unplaced else 0))
+
     def predict(
         self, dataset: Dataset, device: torch.device, max_instances: int | None = None, instance_scores: bool = False
     ) -> tuple[np.ndarray, list[np.ndarray] | None]:
@@ -66,9 +77,7 @@ class Fitted:
         most = max_instances or self.description.max_instances
         refuse_large_bags(type(self.model), dataset, most)
         known = self.description
-        if known.coordinates and not dataset.coordinates and self.model.uses_coordinates:
-            log.warning("%s was trained with coordinates, and %s has none.", known.model, dataset.name)
-        aligned = with_features(dataset, known.feature_names, known.width)
+        aligned = with_features(dataset, known.features)
         sample = subsample(aligned if known.coordinates else replace(aligned, coordinates=None), most, known.seed)
         seen, bags = sample.bags, place_dataset(sample, self.scaling, device, self.model.max_instances)
         bags = replace(bags, objective=self.task.objective())
@@ -104,6 +113,8 @@ def keep(
         name: value for name, value in entry.defaults.items() if isinstance(value, bool | int | float | str | None)
     }
     training: dict[str, Any] = {"dataset": dataset.name, "fingerprint": dataset.fingerprint, "notes": trained.notes}
+    if dataset.accepted:
+        training["accepted"] = dataset.accepted
     description = Description(
         entry.name,
         entry.revision,
@@ -115,6 +126,7 @@ def keep(
         max_instances,
         {**recipe.stored(), **training, "losses": trained.trace.losses},
         bool(dataset.coordinates),
+        list(dataset.offsets) if dataset.offsets else None,
     )
     return Fitted(description, trained.scaling, trained.task, entry, trained.model)
 

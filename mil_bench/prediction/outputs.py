@@ -61,8 +61,9 @@ def describe_scores(dataset: Dataset, classes: list[str], probabilities: np.ndar
         labels = with_classes(dataset, classes).labels[labelled]
     except InputError as error:
         return f"\nNo scores: {error}"
-    scores = {metric.name: metric(labels, probabilities[labelled]) for metric in usual_metrics(dataset.task)}
-    listed = ", ".join(f"{name.upper()} {value:.3f}" for name, value in scores.items() if not np.isnan(value))
+    scores = {metric: metric(labels, probabilities[labelled]) for metric in usual_metrics(dataset.task)}
+    defined = {metric: value for metric, value in scores.items() if not np.isnan(value)}
+    listed = ", ".join(f"{metric.name.upper()} {metric.text(value)}" for metric, value in defined.items())
     return f"\nOn the {labelled.sum()} labelled bags: {listed}"
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -22,8 +21,6 @@ from mil_bench.text import plain_name
 
 FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
-
-log = logging.getLogger(__name__)
 
 
 def _to_json(fields: dict[str, Any]) -> bytes:
@@ -63,8 +60,6 @@ def from_bytes(text: bytes, weights: bytes, name: str) -> Fitted:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise InputError(f"{name} is damaged, or is no saved model. {explain(error)}") from None
-    if entry.code and entry.revision != description.revision:  # a built-in model keeps its old ways as options
-        log.warning("The code of %s has changed since %s was trained, so it may predict otherwise.", entry.name, name)
     mean, scale = (tensors[key].numpy() if key in tensors else None for key in ("scaling.mean", "scaling.scale"))
     scaling = Scaling(sparse, mean, scale, divisor)
     try:

@@ -28,6 +28,8 @@ def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:
         shared |= {"allow_shared_groups": True} if "shared_groups" in facts else {}
     if any(column.domain == "own" or column.own_splits for column in everything.columns):
         remarks.append("Check the paths: results keep only the name of a file that lies outside the working folder.")
+    if any(c.domain == "own" for c in everything.columns) and not any(c.own_splits for c in everything.columns):
+        shared.setdefault("folds", next(iter(cells)).records[0].settings["folds"])  # or a table's own split is taken
     if (repeats := min(cell.repeats for cell in cells)) > 1 and not any(c.own_splits for c in everything.columns):
         shared["repeats"] = repeats
     models = list(dict.fromkeys(row.model.spec for row in rows))

@@ -1,19 +1,14 @@
 """A dataset's folds, and what its records say of how they came about."""
 
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from mil_bench.config import shareable
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.options import ReadOptions
+from mil_bench.data.grouping import copied_bags
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.labels import folded
 from mil_bench.data.readers.names import bare_name
-from mil_bench.data.readers.splits import given_splits
-from mil_bench.data.splits import Split, with_validation
+from mil_bench.data.splits import Split, parted_groups, with_validation
 from mil_bench.errors import InputError
 from mil_bench.store.record import External
 from mil_bench.tasks import TASKS
@@ -22,15 +17,10 @@ from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.settings import FOLDS, RunSettings
 
 
-def splits_file(dataset: Dataset, settings: RunSettings) -> Path | None:
-    return dataset.splits or (Path(settings.splits).expanduser() if settings.splits else None)
-
-
-def make_splits(dataset: Dataset, settings: RunSettings, reading: ReadOptions) -> list[list[Split]]:
+def make_splits(dataset: Dataset, settings: RunSettings) -> list[list[Split]]:
     """[repeat][fold]. Repeat r shuffles with the seed plus r, so more repeats leave the earlier ones as they were."""
-    if file := splits_file(dataset, settings):
-        own = {name: value for name, value in (dataset.source or {}).items() if name in ("bag_column", "encoding")}
-        repeats = given_splits(file, dataset, replace(reading, **own), settings.allow_shared_groups)
+    if dataset.given_folds:
+        repeats = [list(folds) for folds in dataset.given_folds]
     else:
         cut, folds = PROTOCOLS[settings.protocol].folds, settings.folds or FOLDS
         repeats = [cut(dataset, folds, settings.seed + repeat) for repeat in range(settings.repeats or 1)]
@@ -53,17 +43,25 @@ def hash_splits(repeats: list[list[Split]], bags: int) -> str:
     return digest([list(map(parts, splits)) for splits in repeats], 8)
 
 
-def describe_design(dataset: Dataset, file: Path | None, repeats: list[list[Split]]) -> dict[str, Any]:
-    design: dict[str, Any] = {"splits": file.resolve().name} if file else {}
+def describe_design(dataset: Dataset) -> dict[str, Any]:
+    """What captions say of a dataset. Only what applies is there."""
+    design: dict[str, Any] = {}
+    source = {name: value for name, value in (dataset.source or {}).items() if name != "accept"}
+    if dataset.splits:
+        design["splits"] = dataset.splits.resolve().name
+        source["splits"] = shareable(str(dataset.splits))
+    if dataset.accepted:
+        design["accepted"] = dataset.accepted
+        source["accept"] = list(dataset.accepted)
     if dataset.domain == "own":
-        design["grouped_by"] = dataset.group_column or "group" if dataset.groups else ""
-    if source := {**(dataset.source or {}), **({"splits": shareable(str(file))} if file else {})}:
+        design["grouped_by"] = (dataset.group_column or "group") if dataset.groups else ""
+    if source:
         design["source"] = source
-    shared = set()
-    for split in (split for splits in repeats for split in splits if file):
-        sides = [np.unique(dataset.group_numbers[part]) for part in (split.train, split.validation, split.test)]
-        shared |= set(np.flatnonzero(np.bincount(np.concatenate(sides)) > 1))
-    return design | ({"shared_groups": len(shared)} if shared else {})
+    if shared := len(parted_groups(dataset, dataset.given_folds or [])):
+        design["shared_groups"] = shared
+    if not dataset.positive_known:
+        design["positive_unknown"] = True
+    return design
 
 
 def _overlap(first: Dataset, second: Dataset) -> str:
@@ -75,8 +73,7 @@ def _overlap(first: Dataset, second: Dataset) -> str:
         known = set(map(folded, names(first)))
         if both := [name for name in dict.fromkeys(names(second)) if folded(name) in known]:
             found.append(f"{len(both)} of its {what} ({listing(both, 3)})")
-    known = set(getattr(first.bags, "digests", ()))
-    if same := len(known.intersection(getattr(second.bags, "digests", ()))):
+    if same := len(copied_bags(first, second)):
         found.append(f"the features of {same} of its bags")
     return (
         f"{second.name} shares {' and '.join(found)} with {first.name}, so it may not be independent." if found else ""

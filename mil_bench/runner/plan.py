@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.scaling import large_features
 from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import subsample
 from mil_bench.registry.plain import PlainModel
 from mil_bench.registry.shipping import ship
 from mil_bench.runner.costs import amounts, fold_seconds
-from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits, splits_file
+from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits
 from mil_bench.runner.job import Job, now
 from mil_bench.store.record import DatasetInfo, Record
 from mil_bench.tasks import TASKS
@@ -41,12 +40,12 @@ def _key_parts(spec: Spec, dataset: Dataset) -> list[str]:
     return [part for part in parts if part]
 
 
-def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, reading: ReadOptions) -> Iterator[Job]:
+def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[Job]:
     """A model that cannot run under a dataset's task gets no job there."""
     protocol = PROTOCOLS[settings.protocol]
     shipments, asked = {spec.entry.name: ship(spec.entry) for spec in specs}, now()
     for whole in datasets:
-        file, repeats = splits_file(whole, settings), make_splits(whole, settings, reading)
+        file, repeats = whole.splits, make_splits(whole, settings)
         splits_hash = hash_splits(repeats if file else repeats[:1], len(whole))
         dataset = subsample(whole, settings.max_instances, settings.seed)
         own = whole.domain == "own"
@@ -54,7 +53,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings, read
         info = DatasetInfo(
             whole.name, whole.fingerprint, whole.domain, list(whole.classes), len(whole), whole.task, features
         )
-        design, external = describe_design(whole, file, repeats), describe_external(whole)
+        design, external = describe_design(whole), describe_external(whole)
         partly_scaled = (
             own
             and protocol.standardise

@@ -113,12 +113,12 @@ class RunProgress:
         self.count, left = self.count + 1, self.forecast.seconds_left(self.workers())
         done = 1 - left / (left + time.monotonic() - self.began)
         status = f"{self.count}/{self.total} folds" + f", about {roughly(left)} left" * (self.count < self.total)
-        metric = usual_metrics(record.dataset.task)[0].name
+        metric = usual_metrics(record.dataset.task)[0]
         result = f"FAILED: {record.error}"
         if record.protocol == TIMING and not record.error:
             result = "timed"
         elif not record.error:
-            result = f"{metric} {record.scores[metric] or 0:.3f} in {record.seconds['total']:.1f} s"
+            result = f"{metric.name} {metric.text(record.scores[metric.name] or 0)} in {record.seconds['total']:.1f} s"
         line = f"{_fold_name(record)}: {result} [{status}]"
         self.bar.update(self.task, completed=done, description=status)
         if record.error or not self.console.is_terminal:

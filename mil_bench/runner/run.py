@@ -21,7 +21,6 @@ from mil_bench.report.references import own_model_warnings
 from mil_bench.report.selection import check_metrics, find_model, versus_spec
 from mil_bench.runner.cluster import connect, run_on_cluster
 from mil_bench.runner.cohorts import load_cohorts
-from mil_bench.runner.design import describe_external
 from mil_bench.runner.local import default_workers, fault_in_a_worker, run_locally
 from mil_bench.runner.plan import plan
 from mil_bench.runner.pool import Pool
@@ -70,9 +69,6 @@ def _check_tasks(datasets: list[Dataset], specs: list[Spec], settings: RunSettin
             raise InputError(" ".join([*lines, "That leaves no model."]))
         for line in lines:
             say(line)
-    for dataset in datasets:
-        if (external := describe_external(dataset)) and external.overlap:
-            log.warning("%s", external.overlap)
 
 
 def _specs_named(flag: str, names: list[str], specs: list[Spec]) -> set[str]:
@@ -135,9 +131,7 @@ def run(
     )
     settings = replace(settings, class_weights=class_weights, survival_loss=survival_loss, precision=precision)
     settings = replace(settings, allow_shared_groups=allow_shared_groups, keep_models=keep_models)
-    options = reading_options(
-        {name: value if name in ("bag_column", "encoding") else None for name, value in reading.items()}
-    )
+    reading_options(dict.fromkeys(reading))  # an unknown keyword is refused at once
     shared = {**plain(reading), "test": test, "test_features": test_features, "test_slide_table": test_slide_table}
     shared = {name: value for name, value in shared.items() if value is not None and value is not False}
     results, reuse_folders = Path(results), [store.results_folder(folder) for folder in _listed(reuse)]
@@ -163,7 +157,7 @@ def run(
 
     with ExitStack() as stack:
         client = stack.enter_context(connect(scheduler)) if scheduler else None
-        loaded, tables = load_cohorts(sources, shared, data_dir, bool(splits or folds or repeats))
+        loaded, tables = load_cohorts(sources, shared, data_dir, settings)
         say("\n".join(each.describe() for dataset in loaded for each in (dataset, dataset.external) if each))
         _check_tasks(loaded, specs, settings, say)
         check_metrics(shown, {dataset.task for dataset in loaded})
@@ -179,11 +173,11 @@ def run(
             pool = Pool(lambda pending: run_locally(pending, devices, workers, timeout), lambda: workers)
         work = Work(Stored(results, reuse_folders, again), pool, say, quiet)
         if protocol == "tuned":
-            finished = work.tune(plan_tuning(loaded, specs, settings, options))
+            finished = work.tune(plan_tuning(loaded, specs, settings))
         else:
-            finished = work.do(plan(loaded, specs, settings, options))
+            finished = work.do(plan(loaded, specs, settings))
 
-    for line in own_model_warnings(finished):
+    for line in own_model_warnings(finished, shown or None):
         log.warning("%s", line)
     for folder in sorted({store.model_folder(results, r).parent for r in finished if keep_models and not r.error}):
         say(f"Models, for `predict --model`: {folder}")

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.options import ReadOptions
 from mil_bench.runner.job import Job
 from mil_bench.runner.local import run_locally
 from mil_bench.runner.plan import plan
@@ -40,9 +39,7 @@ def time_models(
     say: Callable[[str], None],
 ) -> list[Record]:
     """Always measures anew. The recipe keeps its length, so work outside epochs is that of a whole fold."""
-    firsts = (
-        job for job in plan(datasets, specs, settings, ReadOptions()) if job.record.fold == job.record.repeat == 0
-    )
+    firsts = (job for job in plan(datasets, specs, settings) if job.record.fold == job.record.repeat == 0)
     pool = Pool(lambda jobs: run_locally(jobs, [device], 1), lambda: 1)
     work = Work(Stored(results, [], {spec.info.spec for spec in specs}), pool, say, quiet=False)
     return work.do((_timed(job, device, epochs) for job in firsts), "timings")

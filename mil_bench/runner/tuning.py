@@ -10,7 +10,6 @@ from itertools import islice
 import numpy as np
 
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.splits import Split, inner_folds
 from mil_bench.errors import InputError
 from mil_bench.metrics import merit
@@ -140,14 +139,12 @@ def is_settled(record: Record | None) -> bool:
     return all(error is None or error.startswith(FloatingPointError.__name__) for error in errors)
 
 
-def plan_tuning(
-    datasets: list[Dataset], specs: list[Spec], settings: RunSettings, reading: ReadOptions
-) -> Iterator[TunedFold]:
+def plan_tuning(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[TunedFold]:
     fair, budget = replace(settings, protocol="fair", trials=None), settings.trials or TRIALS
     for dataset in datasets:
         usable = [spec for spec in specs if for_task(spec, dataset)]
         trials = [list(islice(nearby(spec, dataset.sparse, settings.recipe_overrides), budget)) for spec in usable]
-        jobs = list(plan([dataset], [trial for own in trials for trial in own], fair, reading))
+        jobs = list(plan([dataset], [trial for own in trials for trial in own], fair))
         count = len(jobs) // max(1, sum(map(len, trials)))  # the folds of one setting, which follow each other
         inner = []
         for job in jobs[:count]:

@@ -16,7 +16,6 @@ from baselines.camil import neighbor_graph
 from harness.support import CPU, toy_dataset, write_table
 from mil_bench.cli import main
 from mil_bench.data.dataset import MemoryBags
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.patients import bag_per_group
 from mil_bench.data.scaling import Scaling
 from mil_bench.data.subsampling import subsample
@@ -89,13 +88,13 @@ def test_one_test_set_gets_bootstrap_intervals_and_every_table_tells_of_shared_p
 
 
 @pytest.mark.parametrize("flags", ["--select val --lr 0.03", "--protocol tuned --trials 2"])
-def test_kept_models_are_those_that_were_scored_and_predict_averages_them(flags, capsys, caplog):
+def test_kept_models_are_those_that_were_scored_and_predict_averages_them(flags, capsys):
     write_table("first.csv", toy_dataset(30))
     write_table("second.csv", toy_dataset(12, seed=1))
     command = f"--datasets first.csv --models abmil --folds 3 --epochs 6 --jobs 1 --test second.csv {flags}".split()
     assert main([*command, "--keep-models"]) == 0
     printed = capsys.readouterr()
-    assert "External cohort" in printed.out and "shares 12 of its ids" in caplog.text
+    assert "External cohort" in printed.out and "shares 12 of its ids" in printed.out
     folder = printed.err.partition("`predict --model`: ")[2].split()[0]
     records = [record for record in mil_bench.load_results("results/local") if record.protocol in folder]
     assert main(["predict", "--model", folder, "--datasets", "second.csv"]) == 0
@@ -138,9 +137,7 @@ def test_coordinates_and_slides_reach_a_batch_and_camil_follows_them():
 
     def keys(dataset):
         specs = parse_specs(["abmil", "camil"], FAIR, {})
-        return [
-            job.record.key for job in plan([replace(dataset, groups=None)], specs, RunSettings(folds=2), ReadOptions())
-        ]
+        return [job.record.key for job in plan([replace(dataset, groups=None)], specs, RunSettings(folds=2))]
 
     moved = keys(replace(data, coordinates=[line[::-1]] * 4))
     assert [first == second for first, second in zip(keys(data), moved, strict=True)] == [True, True, False, False]

@@ -14,6 +14,7 @@ from harness.support import CPU, fitted, random_bags, toy_dataset
 from mil_bench import InputError
 from mil_bench.data.dataset import MemoryBags
 from mil_bench.data.options import ReadOptions
+from mil_bench.data.readers.splits import with_given_folds
 from mil_bench.data.scaling import fit_scaling
 from mil_bench.data.splits import inner_folds, with_validation
 from mil_bench.data.subsampling import subsample
@@ -28,7 +29,7 @@ from mil_bench.training.trainer import Stepper
 def test_fair_folds_are_scikit_learns():
     dataset = toy_dataset(43)
     expected = StratifiedKFold(5, shuffle=True, random_state=3407).split(dataset.labels, dataset.labels)
-    (splits,) = make_splits(dataset, RunSettings(), ReadOptions())
+    (splits,) = make_splits(dataset, RunSettings())
     assert [(s.train.tolist(), s.test.tolist()) for s in splits] == [(a.tolist(), b.tolist()) for a, b in expected]
 
 
@@ -42,7 +43,7 @@ def test_paper_folds_are_slices_of_one_permutation():
 @pytest.mark.parametrize("options", [{}, {"protocol": "paper"}, {"select": "val"}])
 def test_a_group_stays_on_one_side(options):
     groups = np.array([f"p{index // 3}" for index in range(60)])
-    repeats = make_splits(toy_dataset(60, groups=tuple(groups)), RunSettings(repeats=2, **options), ReadOptions())
+    repeats = make_splits(toy_dataset(60, groups=tuple(groups)), RunSettings(repeats=2, **options))
     assert repeats[0][0].test.tolist() != repeats[1][0].test.tolist()
     for split in (split for splits in repeats for split in splits):
         sides = [set(groups[part]) for part in (split.train, split.test, split.validation)]
@@ -60,13 +61,13 @@ def test_inner_folds_are_stratified():
 def test_a_class_too_rare_for_the_folds_is_refused():
     dataset = replace(toy_dataset(20), labels=np.repeat([0, 1], [17, 3]))
     with pytest.raises(InputError, match=r"toy: class '1' is too rare for 5 folds.* 3 \(bag 'b17'.*--folds 3"):
-        make_splits(dataset, RunSettings(), ReadOptions())
+        make_splits(dataset, RunSettings())
 
 
 def test_own_folds_that_leave_a_class_untrained_are_refused(tmp_path):
     (tmp_path / "s.csv").write_text("bag,repeat,fold\n" + "".join(f"b{i},0,{i % 2}\n" for i in range(30)))
     with pytest.raises(InputError, match="fold 0 of repeat 0 has no training bag of class '0'"):
-        make_splits(toy_dataset(), RunSettings(splits=tmp_path / "s.csv"), ReadOptions())
+        make_splits(with_given_folds(toy_dataset(), tmp_path / "s.csv", ReadOptions()), RunSettings())
 
 
 def test_scaling_is_scikit_learns_on_the_training_bags():

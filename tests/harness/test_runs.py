@@ -16,9 +16,9 @@ import mil_bench
 from harness.support import ROOT, TOY_MODELS, outcomes, toy_dataset, write_table
 from mil_bench import InputError, registry
 from mil_bench.cli import main
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.splits import Split
 from mil_bench.report.collect import collect
+from mil_bench.runner.cohorts import load_cohorts
 from mil_bench.runner.plan import hash_splits, plan
 from mil_bench.store import folder as store
 from mil_bench.training.protocols import PROTOCOLS
@@ -74,7 +74,8 @@ def test_reuse_copies_matching_folds(first, no_training, tmp_path):
 def key(model="abmil", dataset=None, **options):
     settings = RunSettings(**options)
     specs = parse_specs([model], PROTOCOLS[settings.protocol], settings.recipe_overrides)
-    return next(plan([dataset or toy_dataset()], specs, settings, ReadOptions())).record.key
+    datasets, _ = load_cohorts([dataset or toy_dataset()], {}, None, settings)
+    return next(plan(datasets, specs, settings)).record.key
 
 
 def test_the_key_covers_all_that_changes_the_numbers():

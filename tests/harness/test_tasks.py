@@ -200,7 +200,8 @@ def test_a_plain_plug_in_is_checked_tested_trained_and_applied(task, flags, head
     write_outcomes("t.csv", data, months=data.labels[:, 0], status=data.labels[:, 1])
     common = f"--plugin mine.py --datasets t.csv {flags}"
     assert main(f"check --plugin mine.py --task {task}".split()) == 0
-    assert main(f"{common} --models mine --folds 2 --epochs 2 --jobs 1 --test t.csv --select val".split()) == 0
+    external = "--test t.csv --accept shared-bags shared-patients"
+    assert main(f"{common} --models mine --folds 2 --epochs 2 --jobs 1 {external} --select val".split()) == 0
     assert "External cohort" in capsys.readouterr().out
     assert main(f"train {common} --models mine --lr 0.01 --epochs 80 --output model".split()) == 0
     for _ in range(2):

@@ -12,7 +12,6 @@ import torch
 import mil_bench
 from harness.support import CPU, MODELS, recipe_of, toy_dataset
 from mil_bench.cli import main
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.scaling import Scaling
 from mil_bench.layers.reading import ReadAhead
 from mil_bench.runner.costs import is_known
@@ -56,7 +55,7 @@ def test_every_model_has_a_cost():
 @pytest.fixture(scope="module")
 def jobs():
     datasets = [replace(toy_dataset(bags, width=100), name=str(bags)) for bags in (100, 200, 400)]
-    return in_order(list(plan(datasets, parse_specs(["paper"], FAIR, {}), RunSettings(), ReadOptions())))
+    return in_order(list(plan(datasets, parse_specs(["paper"], FAIR, {}), RunSettings())))
 
 
 def test_one_fold_of_each_model_comes_first_and_then_the_longest(jobs):

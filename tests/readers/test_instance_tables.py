@@ -169,15 +169,6 @@ def test_groups_instance_labels_and_coordinates_are_never_features(read_text):
     assert read_text(with_column("instance_label", 1, 0, 1)).instance_labels is None  # copies of the bags' labels
 
 
-@pytest.mark.parametrize(
-    ("cells", "warning"),
-    [((0, 0, 1), "'c' gives the label away"), ((7, 8, 9), "'c' numbers the rows"), ((0, 1, 1), None)],
-)
-def test_a_feature_that_leaks_is_pointed_out(read_text, cells, warning):
-    warnings = [note for note in read_text(with_column("c", *cells)).notes if note.startswith("WARNING")]
-    assert warnings == ([f"WARNING: the feature {warning}; --ignore-columns leaves it out"] if warning else [])
-
-
 def test_parquet_columns_and_vectors(read_text, tmp_path):
     frame = pd.DataFrame({"bag": ["007", "7", "007"], "label": pd.Categorical(["tumor", "normal", "tumor"])}, [8, 2, 5])
     wide, nested = (

@@ -12,7 +12,7 @@ from scipy.io.matlab import MatlabObject
 
 from mil_bench import InputError, load_dataset
 from mil_bench.data.options import ReadOptions
-from mil_bench.data.readers.splits import given_splits
+from mil_bench.data.readers.splits import with_given_folds
 from mil_bench.data.scaling import fit_scaling
 
 IDS, LABELS = [f"s{index:02}" for index in range(12)], np.arange(12) % 2
@@ -50,13 +50,24 @@ def notes(dataset):
     return " ".join(dataset.notes)
 
 
-PAIRS = "nonMSIH MSIH,low high,HER2- HER2+,noncancer cancer,WT MUT,MSS MSI,unmethylated methylated,stroma cancer"
+PAIRS = "nonMSIH MSIH,low high,HER2- HER2+,noncancer cancer,WT MUT,MSS MSI,unmethylated methylated"
+PAIRS += ",stroma cancer,normal LUAD,normal_tissue tumor_tissue,-1 1,False True"
 
 
 @pytest.mark.parametrize("pair", PAIRS.split(","))
 def test_names_tell_the_positive_class(pair):
     dataset = read(slides(label=np.array(pair.split())[LABELS]), features="features")
-    assert is_the_cohort(dataset) and "alphabet" not in notes(dataset)
+    assert is_the_cohort(dataset) and dataset.positive_known
+
+
+@pytest.mark.parametrize(
+    "pair", ["relapse remission", "tumor metastasis", "1 2", "low none", "triple_negative luminal"]
+)
+def test_other_names_leave_the_positive_class_open(pair):
+    table = slides(label=np.array(pair.split())[LABELS])
+    assert not read(table, features="features").positive_known
+    chosen = read(table, features="features", positive_class=pair.split()[1])
+    assert is_the_cohort(chosen) and chosen.positive_known
 
 
 def test_where_names_do_not_tell_there_is_no_instance_auc():
@@ -75,10 +86,10 @@ def test_placeholders_are_no_classes():
     assert kept.ids == tuple(IDS[:8]) and kept.classes == ("normal", "tumor")
 
 
-@pytest.mark.parametrize("name", ["submitter_id", "case", "Subject", "participant_id", "PID", "mrn"])
-def test_patients_are_found_or_pointed_out(name):
+@pytest.mark.parametrize("name", ["submitter_id", "case", "Subject", "participant_id", "PID"])
+def test_patients_are_found(name):
     dataset = read(slides(**{name: [f"p{i // 4}{i % 2}" for i in range(12)]}, sex=["f", "m"] * 6), features="features")
-    assert ("'mrn' repeats like a patient id" in notes(dataset)) if name == "mrn" else len(set(dataset.groups)) == 6
+    assert len(set(dataset.groups)) == 6
 
 
 def test_instance_formats():
@@ -163,7 +174,7 @@ def test_coordinates_beside_the_features():
     assert (found[0].sum(), found[1].sum(), found[2]) == (10, 26, None)
 
 
-def test_empty_slides_twins_and_values_that_float32_cannot_hold():
+def test_empty_slides_and_twins():
     for name in ("s03", "s04"):
         np.save(f"features/{name}.npy", np.zeros((0, 3)))
     np.save("features/s11.npy", BAGS[1])
@@ -171,9 +182,6 @@ def test_empty_slides_twins_and_values_that_float32_cannot_hold():
         read(slides(), features="features")
     dataset = read("slides.csv", features="features", drop_empty=True)
     assert dataset.labels.tolist() == np.delete(LABELS, [3, 4]).tolist() and "s01 and s11" in notes(dataset)
-    lines = ["bag,label,offset,huge,fine"] + [f"{b},{b % 2},{1e9 + b},{3e38 * (-1) ** b},{r[0]}" for b, _, r in ROWS]
-    warned = [note for note in read("t.csv", lines).notes if "float32" in note]
-    assert len(warned) == 2 and "'offset'" in warned[0] and "'huge'" in warned[1]
 
 
 def test_large_features_among_one_hot_columns_are_scaled():
@@ -202,8 +210,8 @@ def test_labels_by_patient():
         read(slides(case_id=[f"p{index // 2}" for index in range(12)]), features="features", bag_per_group=True)
 
 
-def sides_of(path, dataset, **keywords):
-    (folds,) = given_splits(Path(path), dataset, ReadOptions(), **keywords)
+def sides_of(path, dataset):
+    (folds,) = with_given_folds(dataset, Path(path), ReadOptions()).given_folds
     return [(split.train.tolist(), split.validation.tolist(), split.test.tolist()) for split in folds]
 
 
@@ -234,12 +242,8 @@ def test_published_splits():
     own = read(slides("k.csv", fold_0=side_names(FOLDS[0]), fold_1=side_names(FOLDS[1])), features="features")
     assert sides_of(own.splits, own) == FOLDS
     own = read(slides("column.csv", split=side_names(FOLDS[0])), features="features")
-    assert "only with --splits column.csv" in notes(own) and sides_of("column.csv", own) == FOLDS[:1]
+    assert sides_of(own.splits, own) == sides_of("column.csv", dataset) == FOLDS[:1]
 
-    grouped = read(slides(case_id=[f"p{index % 8}" for index in range(12)]), features="features")
-    with pytest.raises(InputError, match=r"group 'p0' is on both sides.*--allow-shared-groups"):
-        sides_of("clam", grouped)
-    assert sides_of("clam", grouped, shared_groups=True) == FOLDS
     Path("clam/splits_2.csv").write_text("train,test\ns00,s01\n")
     with pytest.raises(InputError, match="they differ"):
         sides_of("clam", dataset)

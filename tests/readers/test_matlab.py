@@ -3,6 +3,7 @@ import pytest
 from scipy import sparse
 from scipy.io import savemat
 
+from mil_bench import load_dataset
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers import read_file
 from mil_bench.data.readers.matlab import read_matlab
@@ -32,13 +33,24 @@ def test_the_last_column_is_dropped_unless_kept(save):
     assert dataset.notes[0].startswith("the last column is dropped")
     kept = read_file(path, ReadOptions(keep_last_column=True))
     assert kept.bags[0].tolist() == POSITIVE.tolist()
-    assert "gives the label away" in kept.notes[0]
 
 
-def test_dropping_a_real_feature_is_a_warning(save):
-    dataset = read_file(save((POSITIVE[:, :2], "tumor"), (NEGATIVE[:, :2], "normal")), ReadOptions())
+def test_a_last_column_of_measurements_is_a_feature(save):
+    dataset = read_file(save((POSITIVE[:, 1::-1], "tumor"), (NEGATIVE[:, 1::-1], "normal")), ReadOptions())
     assert dataset.classes == ("normal", "tumor")
-    assert dataset.notes[0].startswith("WARNING: the last column is dropped")
+    assert [bag.tolist() for bag in dataset.bags] == [[[2, 1.5], [4, 3]], [[6, 5]]]
+
+
+def test_a_last_column_that_may_be_either_or_that_leaks_stops(save):
+    random = np.random.default_rng(0)
+    counts = [(np.column_stack([random.normal(size=3), random.poisson(2 + 6 * (i % 2), 3)]), i % 2) for i in range(30)]
+    with pytest.raises(InputError, match=r"(?s)\[last-column\].*--keep-last-column"):
+        load_dataset(save(*counts))
+    assert load_dataset(save(*counts), keep_last_column=True).bags.width == 2
+    labelled = [(np.column_stack([random.normal(size=3), [0, i % 2, 0]]), i % 2) for i in range(30)]
+    assert load_dataset(save(*labelled)).bags.width == 1
+    with pytest.raises(InputError, match=r"(?s)\[label-copy\].*leave out --keep-last-column"):
+        load_dataset(save(*labelled), keep_last_column=True)
 
 
 def test_new_bags_need_no_labels(save):

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mil_bench.data.dataset import Dataset
+from mil_bench.data.grouping import with_patients, with_twins
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.patients import bag_per_group
 from mil_bench.data.readers.checks import listing
@@ -22,38 +24,43 @@ def _read(path: Path, options: ReadOptions, labelled: bool) -> Dataset:
     from mil_bench.data.readers.columns import FILE_NAMES, SLIDE_NAMES, header_keys
     from mil_bench.data.readers.formats import read_table
     from mil_bench.data.readers.instances import read_instances
-    from mil_bench.data.readers.sides import WIDE_KEYS, side_columns, stacked
+    from mil_bench.data.readers.outcomes import with_one_time_column
+    from mil_bench.data.readers.sides import WIDE_KEYS, stacked
     from mil_bench.data.readers.slide_table import join_slides
 
     if path.is_dir():
         return read_folder(path, options, labelled)
     table = read_table(path, options, header_keys(options) | WIDE_KEYS)
+    joined: dict[str, Any] = {}
     # New bags may be listed by slide, although those of training were listed by patient.
     if options.slide_table and (labelled or not table.named(SLIDE_NAMES | FILE_NAMES)):
-        table = join_slides(table, options)
+        table, joined = join_slides(table, options)
     else:  # only a table with a column of labels for each side holds its bags side by side
         table = (table.named(WIDE_KEYS) and stacked(table)) or with_first_row(table, options)
+    table = with_one_time_column(table, options, labelled)
     by_file = options.features or options.slide_table or file_column(table) is not None
     dataset = (read_bag_table if by_file else read_instances)(table, options, labelled)
-    if not labelled or not (columns := side_columns(table)):
-        return dataset
-    if by_file and side_columns(table, by_fold_only=True):
-        return replace(dataset, splits=path, notes=(*dataset.notes, "it has its own split; --folds replaces that"))
-    note = f"WARNING: its column {table.names[columns[0]]!r} is a split, which is used only with --splits {path}"
-    return replace(dataset, notes=(*dataset.notes, note))
+    return replace(dataset, origin=replace(dataset.origin, **joined))
 
 
-def _twins(dataset: Dataset) -> list[str]:
-    firsts: dict[str, str] = {}
-    pairs = zip(dataset.ids, getattr(dataset.bags, "digests", ()), strict=False)
-    twins = [f"{first} and {name}" for name, digest in pairs if (first := firsts.setdefault(digest, name)) != name]
-    return [f"WARNING: a split may part bags that have the same features: {listing(twins)}"] * bool(twins)
+def _offsets_note(dataset: Dataset) -> list[str]:
+    names = dataset.feature_names or [f"feature {number + 1}" for number in range(dataset.bags.width)]
+    moved = [name for name, offset in zip(names, dataset.offsets or (), strict=False) if offset]
+    return [f"centred, as float32 would blur the values: {listing(moved)}"] if moved else []
 
 
 def read_file(path: Path, options: ReadOptions, *, labelled: bool = True) -> Dataset:
     """Read a user's file. With `labelled` off, labels may be absent or of a single class."""
-    dataset = _read(path, options, labelled)
-    dataset = replace(dataset, notes=(*dataset.notes, *_twins(dataset)))
+    try:
+        dataset = _read(path, options, labelled)
+    except MemoryError:
+        raise InputError(
+            f"{path} does not fit in memory. Save each bag as a feature file, which stays on disk."
+        ) from None
+    origin = replace(dataset.origin, options=options, for_training=labelled)
+    dataset = replace(dataset, origin=origin, notes=(*dataset.notes, *_offsets_note(dataset)))
+    dataset = with_patients(dataset)
+    dataset = with_twins(dataset) if labelled else replace(dataset, splits=None)
     if options.bag_per_group or (dataset.task == "survival" and dataset.groups):  # a time belongs to a patient
         dataset = bag_per_group(dataset)
     if dataset.task == "survival" and dataset.labelled.any():

@@ -1,18 +1,24 @@
 """Tables of bags: one row for each bag, whose features are in a file of its own."""
 
+import os
 from collections import defaultdict
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mil_bench.data.dataset import Bags, Dataset, MemoryBags
+from mil_bench.data.offsets import as_field
 from mil_bench.data.options import ReadOptions
+from mil_bench.data.origin import Origin
+from mil_bench.data.patients import JoinedBags, JoinedCoordinates
 from mil_bench.data.readers.checks import check_limit, listing, reading
-from mil_bench.data.readers.columns import FILE_NAMES, SLIDE_PATH_NAMES, find_roles, header_keys
+from mil_bench.data.readers.columns import FILE_NAMES, SLIDE_PATH_NAMES, Roles, find_roles, header_keys
 from mil_bench.data.readers.feature_files import FileBags
 from mil_bench.data.readers.formats import read_table
-from mil_bench.data.readers.names import SUFFIXES, bare_name
+from mil_bench.data.readers.names import FILE_IN_FOLDER, SUFFIXES, bare_name, listed_slides
 from mil_bench.data.readers.roster import Roster
 from mil_bench.data.readers.table import Table, name_key, text_column
 from mil_bench.errors import InputError
@@ -33,7 +39,7 @@ def file_column(table: Table) -> int | None:
 
 
 def _feature_files(folder: Path, endings: tuple[str, ...] = SUFFIXES) -> dict[str, list[Path]]:
-    """The files of a folder by their stem. CLAM keeps them one level down, with the coordinates in h5_files."""
+    """The files of a folder by their stem. CLAM keeps them one level down, and Owkin as <slide>/features.npy."""
     files: defaultdict[str, list[Path]] = defaultdict(list)
     with reading(folder, "a folder of feature files"):
         for place in (folder, folder / "h5_files", folder / "pt_files"):
@@ -42,6 +48,10 @@ def _feature_files(folder: Path, endings: tuple[str, ...] = SUFFIXES) -> dict[st
                 for path in sorted(place.iterdir()):
                     if path.suffix.lower() in endings and not path.name.startswith(".") and path.stem not in known:
                         files[path.stem].append(path)
+        if not files:
+            for path in sorted(path for stem in FILE_IN_FOLDER for path in folder.glob(f"*/{stem}.*")):
+                if path.suffix.lower() in endings:
+                    files[bare_name(path.parent.name)].append(path)
     return dict(files)
 
 
@@ -75,65 +85,110 @@ def _only(where: str, paths: list[Path]) -> Path:
     return paths[0]
 
 
-def _locate(roster: Roster, names: list[str], folder: Path) -> list[Path]:
+def _find(name: str, folder: Path, table: Table, files: dict[str, list[Path]]) -> list[Path]:
     """A path counts from the folder of features, or else from the table's. One from another machine gives an id."""
+    if name.lower().endswith(_FILE_ENDINGS):
+        places = [base / name.replace("\\", "/") for base in (folder, table.path.parent)]
+        for path in [*places, folder / places[0].name]:
+            if os.path.isfile(path):
+                return [path]
+    return files.get(name) or files.get(bare_name(name), [])
+
+
+def _locate(roster: Roster, cells: list[str], folder: Path) -> list[dict[str, Path]]:
+    """For each bag, the file of each slide that its cell lists."""
     files = _files_by_id(folder)
-    paths: dict[Path, int] = {}
-    missing = []
-    for bag, name in enumerate(names):
-        found = []
-        if name.lower().endswith(_FILE_ENDINGS):
-            places = [base / name.replace("\\", "/") for base in (folder, roster.table.path.parent)]
-            with reading(places[0], "a feature file"):
-                found = [path for path in [*places, folder / places[0].name] if path.is_file()][:1]
-        found = found or files.get(name) or files.get(bare_name(name), [])
-        if not found:
-            missing.append(bag)
-        elif (first := paths.setdefault(_only(roster.where(bag), found), bag)) != bag:
-            raise InputError(f"{roster.where(bag)} has the same file as bag {roster.ids[first]!r}: {found[0]}.")
+    located: list[dict[str, Path]] = []
+    owners: dict[Path, int] = {}
+    missing: dict[int, list[str]] = defaultdict(list)
+    for bag, cell in enumerate(cells):
+        is_one_name = cell in files or os.path.isfile(folder / cell)
+        located.append({})
+        for name in [cell] if is_one_name else listed_slides(cell):
+            if not (found := _find(name, folder, roster.table, files)):
+                missing[bag].append(name)
+                continue
+            path = _only(roster.where(bag), found)
+            if (first := owners.setdefault(path, bag)) != bag:
+                raise InputError(f"{roster.where(bag)} has the same file as bag {roster.ids[first]!r}: {path}.")
+            if path not in located[bag].values():
+                located[bag][name if bare_name(name) in located[bag] else bare_name(name)] = path
     if missing:
         held = listing((found[0].name for found in files.values()), 3) or "no .pt, .npy or .h5 file"
         raise InputError(
-            f"{roster.where(missing[0])} has no feature file in {folder}. Files are missing for {len(missing):,} of "
-            f"{len(names):,} bags: {listing(names[bag] for bag in missing)}. The folder holds {held}."
+            f"{roster.where(min(missing))} has no feature file in {folder}. Files are missing for {len(missing):,} of "
+            f"{len(cells):,} bags: {listing(chain(*missing.values()))}. The folder holds {held}."
         )
-    return list(paths)
+    return located
 
 
 def _opened(paths: list[Path], options: ReadOptions) -> tuple[FileBags, Bags]:
     """Text is too slow to parse for each epoch, so it is held in memory."""
-    files = FileBags(paths, options.drop_empty)
-    return files, MemoryBags(list(files)) if any(path.suffix.lower() == ".csv" for path in paths) else files
+    files = FileBags(paths, options)
+    return files, MemoryBags(files) if any(path.suffix.lower() == ".csv" for path in paths) else files
+
+
+def _evidence(files: FileBags) -> dict[str, Any]:
+    return {"layout": "files", "ranges": files.ranges, "misfit_coordinates": tuple(files.misfit_coordinates)}
+
+
+def _with_slides_joined(dataset: Dataset, files: FileBags, located: list[dict[str, Path]]) -> Dataset:
+    """From a dataset whose `bags` are still single slides, one whose bags hold all the slides of their cell."""
+    place = {path: index for index, path in enumerate(files.paths)}
+    slides = [{name: place[path.absolute()] for name, path in own.items()} for own in located]
+    members = [np.array(list(own.values())) for own in slides]
+    return replace(
+        dataset,
+        bags=JoinedBags(dataset.bags, members),
+        coordinates=files.coordinates and JoinedCoordinates(files.coordinates, members),
+        slides=tuple({name: int(files.sizes[index]) for name, index in own.items()} for own in slides),
+        slide_digests=tuple(tuple(files.digests[index] for index in own) for own in members),
+        notes=(*dataset.notes, f"a cell lists a bag's slides: {len(files):,} slides in all"),
+    )
+
+
+def _with_bare_ids(table: Table, roles: Roles) -> tuple[Table, Roles]:
+    """With a new column of ids, made from the paths in the bag's column, if those ids all differ."""
+    ids = [";".join(map(bare_name, listed_slides(text))) for text in table.strings(roles.bag).to_pylist()]
+    if len(set(ids)) < len(ids):
+        return table, roles
+    names, columns = [*table.names, table.names[roles.bag]], [*table.columns, text_column(ids)]
+    return replace(table, names=names, columns=columns), replace(roles, bag=len(table.names))
 
 
 def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Dataset:
     column = file_column(table)
     by_file = [column] if column is not None else table.named(FILE_NAMES | SLIDE_PATH_NAMES)
     roles = find_roles(table, options, labelled, default_bag=next(iter(by_file), None))
-    if roles.bag in by_file and roles.bag not in table.named(FILE_NAMES):  # the path gives the id
-        ids = [bare_name(text) for text in table.strings(roles.bag).to_pylist()]
-        if len(set(ids)) == len(ids):
-            column, roles = roles.bag, replace(roles, bag=len(table.names))
-            table = replace(
-                table, names=[*table.names, table.names[column]], columns=[*table.columns, text_column(ids)]
-            )
+    lists_slides = any(len(listed_slides(text)) > 1 for text in table.coded(roles.bag)[0])
+    if lists_slides or (roles.bag in by_file and roles.bag not in table.named(FILE_NAMES)):
+        column = roles.bag if column is None else column
+        table, roles = _with_bare_ids(table, roles)
     roster = Roster(table, roles, options, labelled)
-    for row in np.flatnonzero(roster.bag_of_row != np.arange(len(roster.table)))[:1]:
+    again = np.flatnonzero(roster.bag_of_row != np.arange(len(roster.table)))
+    if len(again):
         raise InputError(
-            f"{roster.where(roster.bag_of_row[row])} is listed again on {roster.table.place(row)}. "
+            f"{roster.where(roster.bag_of_row[again[0]])} is listed again on {roster.table.place(again[0])}. "
             "A table that points at feature files has one row for each bag."
         )
     folder = Path(options.features).expanduser() if options.features else table.path.parent
-    names = roster.ids if column is None else roster.table.strings(column).to_pylist()
-    files, bags = _opened(_locate(roster, names, folder), options)
-    if files.empty:
-        roster = Roster(table, roles, options, labelled, without=[roster.ids[bag] for bag in files.empty])
-    ignored = [other for other in roles.ignored + roles.rest if other != column]
+    located = _locate(roster, roster.ids if column is None else roster.table.strings(column).to_pylist(), folder)
+    paths = [path for own in located for path in own.values()]
+    files, bags = _opened(paths, options)
     kinds = ", ".join(sorted({path.suffix for path in files.paths}))
-    notes = [f"features: {kinds} files{' with coordinates' if files.coordinates else ''}", *files.notes]
-    notes[0] += ", read from disk as needed" * (bags is files)
-    notes += roster.likely_groups([other for other in roles.rest if other != column])
-    return roster.dataset(bags, ignored, notes, coordinates=files.coordinates)
+    notes = [f"features: {kinds} files{' with coordinates' if files.coordinates else ''}"]
+    if bags is files:
+        notes[0] += ", read from disk as needed"
+    if empty := {paths[position] for position in files.empty}:
+        located = [{name: path for name, path in own.items() if path not in empty} for own in located]
+        without = [name for name, own in zip(roster.ids, located, strict=True) if not own]
+        roster, located = Roster(table, roles, options, labelled, without), list(filter(None, located))
+        if len(empty) > len(without):
+            notes.append(f"left out, as they are empty: {listing(sorted(path.name for path in empty))}")
+    unused = [other for other in roles.ignored + roles.rest if other != column]
+    fields = {"coordinates": files.coordinates, "offsets": as_field(files.offsets)}
+    dataset = roster.dataset(bags, unused, notes, _evidence(files), **fields)
+    return _with_slides_joined(dataset, files, located) if len(files) > len(located) else dataset
 
 
 def read_folder(folder: Path, options: ReadOptions, labelled: bool) -> Dataset:
@@ -145,5 +200,14 @@ def read_folder(folder: Path, options: ReadOptions, labelled: bool) -> Dataset:
         raise InputError(f"{folder} holds no .pt, .npy or .h5 file.")
     check_limit(folder, len(listed), "bags")
     files, bags = _opened([_only(f"{folder}: bag {name!r}", paths) for name, paths in listed.items()], options)
-    ids = tuple(path.stem for path in files.paths)
-    return Dataset(folder.resolve().name, bags, np.full(len(ids), -1), (), ids, coordinates=files.coordinates)
+    ids = tuple(name for position, name in enumerate(listed) if position not in files.empty)
+    return Dataset(
+        folder.resolve().name,
+        bags,
+        np.full(len(ids), -1),
+        (),
+        ids,
+        coordinates=files.coordinates,
+        offsets=as_field(files.offsets),
+        origin=Origin(**_evidence(files)),
+    )

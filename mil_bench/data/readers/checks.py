@@ -80,17 +80,3 @@ def checked_bag(where: str, values: np.ndarray, width: int | None) -> np.ndarray
         row, column = np.unravel_index(finite.argmin(), finite.shape)
         raise InputError(f"{where}, instance {row + 1}, feature {column + 1}: {fault(values[row, column].item())}.")
     return bag
-
-
-def float32_doubts(where: str, values: np.ndarray) -> list[str]:
-    """A warning if a column of a matrix would lose its meaning in float32."""
-    low, high = values.min(0).astype(float), values.max(0).astype(float)
-    size = np.maximum(-low, high)
-    if (size > 1e18).any():
-        return [f"WARNING: {where} reaches {size.max():.3g}, whose square overflows float32; divide it by a constant"]
-    if values.itemsize > 4 and (blurred := (low < high) & (high - low < 1e-5 * size)).any():
-        return [
-            f"WARNING: {where} varies by {(high - low)[blurred][0]:.3g} around {size[blurred][0]:.3g}, which "
-            "float32's seven digits blur; subtract the offset"
-        ]
-    return []

@@ -48,10 +48,15 @@ def _flags(options: ReadOptions) -> dict[str, str | None]:
     return roles | {"time": options.time_column, "event": options.event_column, "censored": options.censored_column}
 
 
+def time_names(options: ReadOptions) -> list[str]:
+    return [name for name in (options.time_column or "").split(",") if name.strip()]
+
+
 def header_keys(options: ReadOptions) -> frozenset[str]:
     """The names that mark a row as the header."""
     plain = _ROLE_KEYS - ROLE_NAMES["group"][-1]  # "case" may well be a label
-    return plain | FILE_NAMES | SLIDE_PATH_NAMES | {name_key(name) for name in _flags(options).values() if name}
+    named = [*_flags(options).values(), *time_names(options)]
+    return plain | FILE_NAMES | SLIDE_PATH_NAMES | {name_key(name) for name in named if name}
 
 
 def _no_column(table: Table, problem: str) -> InputError:
@@ -59,7 +64,7 @@ def _no_column(table: Table, problem: str) -> InputError:
     return InputError(f"{table.path} has {problem} Its columns are {listing(table.names, 12)}.{hint}")
 
 
-def _called(table: Table, name: str, flag: str) -> list[int]:
+def find_column(table: Table, name: str, flag: str) -> list[int]:
     """The columns that a flag names. The name of a Parquet column of vectors stands for all its entries."""
     exact = [column for column, own in enumerate(table.names) if name.strip() in (own, own.rpartition("[")[0] or own)]
     found = exact or table.named({name_key(name)})
@@ -82,7 +87,7 @@ def _one_of(table: Table, role: str, columns: list[int]) -> int:
 def find_role(table: Table, role: str, options: ReadOptions, taken: Collection[int] = ()) -> int | None:
     """The column that a flag names, or else that the layout or its own name gives this role."""
     if name := _flags(options)[role]:
-        return _one_of(table, role, _called(table, name, f"--{role}-column"))
+        return _one_of(table, role, find_column(table, name, f"--{role}-column"))
     candidates = [[table.positions[role]]] if role in table.positions else []
     for columns in candidates + [table.named(rank) for rank in ROLE_NAMES.get(role, [])]:
         if free := [column for column in columns if column not in taken]:
@@ -95,7 +100,7 @@ def find_roles(table: Table, options: ReadOptions, labelled: bool, default_bag: 
         return labelled or bool(table.named({name_key(name)})) or any(own.startswith(f"{name}[") for own in table.names)
 
     names = [name for name in (options.ignore_columns or "").split(",") if name.strip() and sought(name)]
-    unwanted = {column for name in names for column in _called(table, name, "--ignore-columns")}
+    unwanted = {column for name in names for column in find_column(table, name, "--ignore-columns")}
     flags, found = _flags(options), dict[str, int]()
     if len(table.outputs) > 1 and labelled and not (flags["label"] or flags["time"]):
         labels = listing((table.names[column] for column in table.outputs), 12)
@@ -112,7 +117,7 @@ def find_roles(table: Table, options: ReadOptions, labelled: bool, default_bag: 
             raise _no_column(table, f"no {role} column. Call it {role!r}, or name it with --{role}-column.")
     event = found.get("event", found.get("censored"))
     label = found.get("label") if not flags["time"] else None if event is None else found.get("time")
-    unwanted |= {*table.outputs, *([found.pop("label")] if flags["time"] and "label" in found else [])}
+    unwanted |= {*table.outputs, *table.unwanted, *([found.pop("label")] if flags["time"] and "label" in found else [])}
 
     ignored, rest = list[int](), list[int]()
     for column, name in enumerate(table.names):

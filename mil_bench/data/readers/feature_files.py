@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from mil_bench.data.dataset import bag_digest
+from mil_bench.data.offsets import Ranges, centred, choose_offsets
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import (
     as_float32,
     check_limit,
     check_shape,
     checked_bag,
-    float32_doubts,
     listing,
     reading,
 )
@@ -46,7 +46,7 @@ def _numpy_types() -> list[Any]:
 def _csv_bag(path: Path) -> np.ndarray:
     table = read_delimited(path, ReadOptions(), (), header=True)
     columns = [column for column, name in enumerate(table.names) if not name.startswith("Unnamed: ")]
-    return read_numbers(table, columns, ReadOptions())[0]
+    return read_numbers(table, columns, ReadOptions())
 
 
 def _matrix(path: Path, stored: Any) -> np.ndarray:
@@ -118,13 +118,27 @@ def _read_beside(path: Path) -> np.ndarray:
             return stored[stored.files[0]]
 
 
+def _read_bag(path: Path, position_columns: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """A file's features as it stores them, and the coordinates that it holds."""
+    parts = _read(path, "features", "coords")
+    features = parts["features"]
+    if not position_columns:
+        return features, parts.get("coords")
+    if features.shape[1] <= position_columns:
+        raise InputError(f"{path} has {features.shape[1]} columns, so --position-columns leaves no feature.")
+    return features[:, position_columns:], features[:, position_columns - 2 : position_columns]
+
+
 @dataclass(frozen=True)
 class FileCoordinates:
     paths: tuple[Path | None, ...]  # None for a bag without coordinates
+    position_columns: int = 0
 
     def __getitem__(self, index: int) -> np.ndarray | None:
         if (path := self.paths[index]) is None:
             return None
+        if self.position_columns:
+            return _read_bag(path, self.position_columns)[1]
         return _read_beside(path) if path.suffix in (".npy", ".npz") else _read(path, "coords").get("coords")
 
 
@@ -137,42 +151,58 @@ def _state(path: Path) -> tuple[int, ...]:
 class FileBags:
     """Reads a bag from its file each time it is asked for. Building it checks every file, one at a time."""
 
-    def __init__(self, paths: Sequence[Path], drop_empty: bool = False) -> None:
-        kept, sizes, located, width = [], [], [], None
+    def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
+        self.position_columns = int(options.position_columns or 0)
+        kept: list[Path] = []
+        sizes, located, width = [], [], None
         self.digests: list[str] = []
         self.empty: list[int] = []  # positions among the given paths
-        self.notes: list[str] = []
+        self.misfit_coordinates: list[str] = []
         for position, path in enumerate(path.absolute() for path in paths):
             try:
-                parts = _read(path, "features", "coords")
+                features, coords = _read_bag(path, self.position_columns)
             except EmptyBag:
                 self.empty.append(position)
                 continue
-            bag = checked_bag(str(path), parts["features"], width)
-            coords = parts.get("coords")
-            if coords is not None and checked_bag(f"{path}, coords", coords, None).shape != (len(bag), 2):
-                raise InputError(f"{path} has {len(bag)} instances, but its coords have the shape {coords.shape}.")
-            source = path if coords is not None else _coordinates_beside(path)
-            doubts = float32_doubts(f"a feature of {path.name}", parts["features"])
-            if source and source != path and (shape := _read_beside(source).shape) != (len(bag), 2):
-                doubts = [f"WARNING: {source.name} has the shape {shape}, so it gives no coordinates"]
-                source = None
-            width, self.notes = bag.shape[1], self.notes or doubts
+            bag = checked_bag(str(path), features, width)
+            own = Ranges.of(features)
+            self.ranges: Ranges = Ranges.joined([self.ranges, own]) if kept else own
+            width = bag.shape[1]
             kept.append(path)
             sizes.append(len(bag))
             self.digests.append(bag_digest(bag))
-            located.append(source)
-        if width is None or (self.empty and not drop_empty):
+            located.append(self._coordinates_of(path, coords, len(bag)))
+        if width is None or (self.empty and not options.drop_empty):
+            advice = " --drop-empty leaves them out." if width else ""
             raise InputError(
                 f"{paths[self.empty[0]]} is empty. So are {len(self.empty):,} of {len(paths):,} files in all: "
-                f"{listing((paths[at].name for at in self.empty), 12)}."
-                + " --drop-empty leaves them out."
-                * bool(width)
+                f"{listing((paths[at].name for at in self.empty), 12)}.{advice}"
             )
-        self.paths, self.sizes, self.fingerprint = tuple(kept), np.array(sizes), digest(self.digests)
+        self.paths, self.sizes = tuple(kept), np.array(sizes)
         self.width: int = width
+        self.offsets = choose_offsets(self.ranges, None, options.like)
+        if self.offsets.any():
+            self.digests = [bag_digest(self._values(path)) for path in self.paths]
+        self.fingerprint = digest(self.digests)
         self._checked: dict[int, tuple[int, ...]] = {}  # how each file stood when its values last matched
-        self.coordinates = FileCoordinates(tuple(located)) if any(located) else None
+        self.coordinates = FileCoordinates(tuple(located), self.position_columns) if any(located) else None
+
+    def _coordinates_of(self, path: Path, coords: np.ndarray | None, size: int) -> Path | None:
+        """The file that holds a bag's coordinates: its own, or one beside it."""
+        if coords is not None:
+            if checked_bag(f"{path}, coords", coords, None).shape != (size, 2):
+                raise InputError(f"{path} has {size} instances, but its coords have the shape {coords.shape}.")
+            return path
+        beside = _coordinates_beside(path)
+        if beside and _read_beside(beside).shape != (size, 2):
+            self.misfit_coordinates.append(beside.name)
+            return None
+        return beside
+
+    def _values(self, path: Path) -> np.ndarray:
+        features = _read(path, "features")["features"][:, self.position_columns :]
+        fits = features.shape[1] == self.width  # unless the file has changed
+        return as_float32(str(path), centred(features, self.offsets) if fits else features)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -180,7 +210,7 @@ class FileBags:
     def __getitem__(self, index: int) -> np.ndarray:
         path = self.paths[index]
         before = _state(path)
-        bag = as_float32(str(path), _read(path, "features")["features"])
+        bag = self._values(path)
         if not self._checked.get(index) == before == _state(path):
             if bag_digest(bag) != self.digests[index]:
                 raise InputError(

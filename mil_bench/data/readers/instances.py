@@ -1,13 +1,17 @@
 """Instance tables: one row for each instance, with its bag, the bag's label and the features."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.data.offsets import Ranges, as_field, centred, choose_offsets
 from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import INSTANCE_LABEL_NAMES, SLIDE_NAMES, Roles, find_roles
 from mil_bench.data.readers.labels import label_value, positive_is_known
-from mil_bench.data.readers.leaks import counts_rows, gives_label_away
 from mil_bench.data.readers.numbers import holds_words, read_numbers
 from mil_bench.data.readers.roster import Roster
 from mil_bench.data.readers.table import Table, name_key
@@ -43,36 +47,27 @@ def _instance_labels(table: Table, roles: Roles, roster: Roster, rows: list[np.n
     return None
 
 
-def _warnings(names: list[str], matrix: np.ndarray, roster: Roster, rows: list[np.ndarray]) -> list[str]:
-    notes = []
-    whole = [position for position, values in enumerate(matrix.T) if (values == values.round()).all()]
-    # A label is set in a bag of each class but one, which rules out most columns of sparse counts at little cost.
-    least = len(roster.ids) - np.unique(roster.labels, return_counts=True)[1].max() if roster.classes else np.inf
-    suspects = {
-        "gives the label away": [
-            at
-            for at in whole
-            if np.count_nonzero(matrix[:, at]) >= least
-            and gives_label_away([matrix[bag, at] for bag in rows], roster.labels)
-        ],
-        "numbers the rows": [at for at in whole if counts_rows(matrix[:, at])],
-    }
-    for problem, positions in suspects.items():
-        if positions:
-            found = listing(names[position] for position in positions)
-            notes.append(f"WARNING: the feature {found} {problem}; --ignore-columns leaves it out")
-    if {"x", "y"} <= set(map(name_key, names)):
-        notes.append("'x' and 'y' are features; if they are positions, call them coord_x and coord_y")
-    if roster.task != "classification":  # a copy of the target, or of the time or the event
-        firsts, targets = matrix[roster.first_rows].T, roster.labels.astype(np.float32).reshape(len(rows), -1).T
-        if copies := [name for name, own in zip(names, firsts, strict=True) if (own == targets).all(1).any()]:
-            notes.append(f"WARNING: the feature {listing(copies)} gives the label away; --ignore-columns leaves it out")
-    if len(rows) == len(matrix):
-        notes.append(f"WARNING: every bag has a single row. {_NO_FILES}")
-    return notes
+def _numbers(table: Table, columns: list[int], options: ReadOptions) -> Any:
+    """A matrix, which is sparse if the table's is."""
+    if table.matrix is None:
+        return read_numbers(table, columns, options)
+    return table.matrix[:, np.array(columns) - table.matrix_start]
+
+
+def _ranges(matrix: Any) -> Ranges:
+    if sparse.issparse(matrix):
+        return Ranges(matrix.min(0).toarray().ravel(), matrix.max(0).toarray().ravel())
+    return Ranges.of(matrix)
+
+
+def _bags(matrix: Any, rows: list[np.ndarray], offsets: np.ndarray) -> Iterator[np.ndarray]:
+    for own in rows:
+        yield centred(matrix[own].toarray() if sparse.issparse(matrix) else matrix[own], offsets)
 
 
 def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Dataset:
+    if options.position_columns:
+        raise InputError(f"--position-columns is for feature files. In {table.path}, call them coord_x and coord_y.")
     roles = find_roles(table, options, labelled)
     _refuse_unknown_header(table, roles)
     roster = Roster(table, roles, options, labelled)
@@ -93,7 +88,7 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
     sizes = np.bincount(roster.bag_of_row)
     check_limit(roster.where(int(sizes.argmax())), sizes.max(), "instances in a bag")
     try:
-        numbers, doubts = read_numbers(table, features + axes, options)
+        numbers = _numbers(table, features + axes, options)
     except InputError as error:
         if one_row_each:
             raise InputError(f"{error}\nThe table has one row for each bag. {_NO_FILES}") from None
@@ -102,27 +97,28 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
     matrix, positions = numbers[:, : len(features)], numbers[:, len(features) :]
     rows = np.split(np.argsort(roster.bag_of_row, kind="stable"), np.cumsum(sizes)[:-1])
     names = [table.names[column] for column in features]
+    feature_names = None if all(name.startswith("column ") for name in names) else tuple(names)
+    ranges = _ranges(matrix)
+    offsets = choose_offsets(ranges, feature_names, options.like)
     instance_labels = _instance_labels(table, roles, roster, rows)
-    notes = [
-        f"features: {listing(names)}",
-        *_warnings(names, matrix, roster, rows),
-        *doubts,
-        *roster.likely_groups(words),
-    ]
-    if words:
-        notes.append(f"ignored, as they hold words: {listing(table.names[column] for column in words)}")
+    notes = [f"features: {listing(names)}"]
     if axes:
         notes.append(f"coordinates: {listing(table.names[column] for column in axes)}")
+    elif {"x", "y"} <= set(map(name_key, names)):
+        notes.append("'x' and 'y' are features; if they are positions, call them coord_x and coord_y")
+    if words:
+        notes.append(f"ignored, as they hold words: {listing(table.names[column] for column in words)}")
     if instance_labels and not positive_is_known(roster.classes, options):
         instance_labels = None
-        notes.append("WARNING: there is no instance AUC, as a wrong guess would invert it; give --positive-class")
     if instance_labels:
         notes.append("the instance labels are kept to judge instance scores, and are never a feature")
     return roster.dataset(
-        MemoryBags([matrix[bag] for bag in rows]),
-        roles.ignored,
+        MemoryBags(_bags(matrix, rows, offsets)),
+        roles.ignored + words,
         notes,
+        {"layout": "instances", "ranges": ranges},
         instance_labels=instance_labels,
-        feature_names=None if all(name.startswith("column ") for name in names) else tuple(names),
-        coordinates=[positions[bag] for bag in rows] if axes else None,
+        feature_names=feature_names,
+        offsets=as_field(offsets),
+        coordinates=[positions[bag].astype(np.float32) for bag in rows] if axes else None,
     )

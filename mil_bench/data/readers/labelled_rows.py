@@ -3,14 +3,16 @@
 import io
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from mil_bench.data.options import ReadOptions
-from mil_bench.data.readers.checks import check_limit, listing, reading
+from mil_bench.data.readers.checks import as_float32, check_limit, fault, listing, reading
 from mil_bench.data.readers.delimited import text_lines
 from mil_bench.data.readers.labels import label_value, ordered
 from mil_bench.data.readers.table import Table, text_column
@@ -19,17 +21,25 @@ from mil_bench.errors import InputError
 _HEAD = re.compile(r"([^\s:]+):([^\s:]+):([^\s:]+)(.*)")
 
 
-def _table(path: Path, bags: Sequence[str], labels: Sequence[str], matrix: np.ndarray, lines: Any, unit: str) -> Table:
+def _table(path: Path, bags: Sequence[str], labels: Sequence[str], matrix: Any, lines: Any, unit: str) -> Table:
     """A bag is positive if any of its instances is."""
     order, told = ordered({value for label in labels if (value := label_value(label)) is not None})
+    told = told or (len(order) == 2 and all(isinstance(value, Decimal) for value in order))
     positive = {
         bag: label for bag, label in zip(bags, labels, strict=True) if [label_value(label)] == order[1:] and told
     }
     columns = {"bag": bags, "label": [positive.get(*pair) for pair in zip(bags, labels, strict=True)]}
     columns["instance_label"] = labels
     names = [*columns, *(f"column {number + 1}" for number in range(matrix.shape[1]))]
-    cells = [*map(text_column, columns.values()), *map(pa.array, np.ascontiguousarray(matrix.T))]
-    return Table(path, names, cells, np.array(lines), unit)
+    cells = [*map(text_column, columns.values()), *[pa.array([], pa.float64())] * matrix.shape[1]]
+    values = sparse.csr_array(matrix)
+    table = Table(path, names, cells, np.array(lines), unit, matrix=values)
+    finite = np.isfinite(as_float32(str(path), values.data))
+    if not finite.all():
+        first = int(finite.argmin())
+        row = int(np.searchsorted(values.indptr, first, side="right")) - 1
+        raise InputError(f"{table.where(row, len(columns) + values.indices[first])}: {fault(values.data[first])}.")
+    return table
 
 
 def read_svm(path: Path, options: ReadOptions) -> Table:
@@ -49,7 +59,7 @@ def read_svm(path: Path, options: ReadOptions) -> Table:
         matrix = load_svmlight_file(io.BytesIO("".join(rest).encode()))[0]
     check_limit(path, matrix.shape[1], "features")
     check_limit(path, matrix.shape[0] * matrix.shape[1], "values in a table")
-    return _table(path, bags, labels, matrix.toarray("F"), lines, "line")
+    return _table(path, bags, labels, matrix, lines, "line")
 
 
 def _fields(value: Any) -> Mapping[str, Any]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
 
@@ -20,14 +20,17 @@ _PLACEHOLDER = re.compile(
     r"not[ _](available|applicable|reported|evaluated|assessed|known|specified))[\])]?"
     r"|\[(discrepancy|pending)\]|'?--+|n\.a|[+-]?inf(inity)?|#[a-z/0]+[!?]"
 )
+_ALWAYS_NEGATIVE = re.compile("normal|control|healthy|benign|negative")  # whatever the other class is called
 _NEGATIVE = re.compile(
-    r"normal|control|healthy|benign|absent|false|alive|living|low|wt|wild[ _-]?type|mss|pmmr|(no|non|not)([ _-].*)?"
-    r"|.*-|(.*[ _-])?neg(ative)?|low[ _-].*|.*[ _-](low|wt|wild[ _-]?type)"
+    r"normal|control|healthy|benign|absent|none|stroma|false|alive|living|low|wt|wild[ _-]?type|mss|pmmr"
+    r"|(no|non|not)([ _-].*)?|.*-|(.*[ _-])?neg(ative)?|low[ _-].*|.*[ _-](low|wt|wild[ _-]?type)"
 )
 _POSITIVE = re.compile(
     r"tumou?r|cancer|malignant|abnormal|diseased?|present|true|yes|dead|deceased|high|mut(ant|ated)?|msi.*|dmmr"
     r"|.*\+|(.*[ _-])?pos(itive)?|high[ _-].*|.*[ _-](high|mut(ant|ated)?)"
 )
+_CLASS_WORDS = frozenset({"no", "none", "false", "neg", "absent", "low", "other"})
+WORD_LABELS = "word-labels"  # the doubt; where it is accepted, words among numbers are classes
 
 Label = Decimal | str | None
 
@@ -51,20 +54,29 @@ def is_missing(text: str) -> bool:
     return label_value(text) is None or bool(_PLACEHOLDER.fullmatch(folded(text).removesuffix(".")))
 
 
-def _leaning(value: Decimal | str, other: Decimal | str) -> int:
-    """Below 0 for a name that sounds like the negative class, and above for one like the positive."""
-    if isinstance(value, Decimal):
-        return -1 if isinstance(other, str) else int(value > other)
-    if re.fullmatch(rf"(non?|not|un)[ _-]?{re.escape(str(other))}", value):
-        return -2
-    return -1 if _NEGATIVE.fullmatch(value) else int(bool(_POSITIVE.fullmatch(value)))
+def _is_negative_of(value: Decimal | str, other: Decimal | str) -> bool:
+    """Whether the first of two classes is the negative one beyond doubt."""
+    if isinstance(value, Decimal) or isinstance(other, Decimal):
+        return value in (0, -1) and other == 1
+    if re.fullmatch(rf"(non?|not|un)[ _-]?{re.escape(other)}", value):
+        return True
+    # Words that both have tell nothing, as in normal_tissue and tumor_tissue.
+    words, other_words = re.split("[ _]", value), re.split("[ _]", other)
+    value = " ".join(word for word in words if word not in other_words)
+    other = " ".join(word for word in other_words if word not in words)
+    if _NEGATIVE.fullmatch(other):
+        return False
+    return bool(_ALWAYS_NEGATIVE.fullmatch(value) or (_NEGATIVE.fullmatch(value) and _POSITIVE.fullmatch(other)))
 
 
 def ordered(values: Collection[Decimal | str]) -> tuple[list[Decimal | str], bool]:
     """The classes in order, and whether they are two whose names tell that the second is the positive one."""
     order = sorted(values, key=lambda value: (isinstance(value, str), value))
-    lead = _leaning(*order[::-1]) - _leaning(*order) if len(order) == 2 else 0
-    return order[::-1] if lead < 0 else order, lead != 0
+    if len(order) != 2:
+        return order, False
+    if _is_negative_of(order[1], order[0]):
+        return order[::-1], True
+    return order, _is_negative_of(order[0], order[1])
 
 
 def _positive_last(
@@ -81,19 +93,44 @@ def _positive_last(
 
 
 def positive_is_known(classes: Sequence[str], options: ReadOptions) -> bool:
-    return (
-        options.positive_class is not None
-        or ordered([value for name in classes if (value := label_value(name)) is not None])[1]
+    """False only for two classes of which neither the user nor their names say which is positive."""
+    if len(classes) != 2 or options.positive_class is not None:
+        return True
+    return ordered([value for name in classes if (value := label_value(name)) is not None])[1]
+
+
+def words_among_numbers(texts: Iterable[str]) -> list[str]:
+    """The labels without a digit, if two or more of the others are numbers."""
+    values = {text: label_value(text) for text in dict.fromkeys(texts) if not is_missing(text)}
+    words = [text for text in values if not re.search(r"\d", text)]
+    numbers = {value for value in values.values() if isinstance(value, Decimal)}
+    return words if len(numbers) >= 2 else []
+
+
+def names_a_class(word: str) -> bool:
+    """Whether a word is one that classes go by, such as `benign`, and so stands for no missing label."""
+    plain = folded(word)
+    return bool(_ALWAYS_NEGATIVE.fullmatch(plain) or _POSITIVE.fullmatch(plain) or plain in _CLASS_WORDS)
+
+
+def unlabelled_texts(texts: Sequence[str], options: ReadOptions) -> list[str]:
+    """The spellings that --drop-unlabelled leaves out: placeholders, and stray words among numbers."""
+    missing = [text for text in dict.fromkeys(texts) if is_missing(text)]
+    if WORD_LABELS in options.accepted:
+        return missing
+    return missing + [word for word in words_among_numbers(texts) if not names_a_class(word)]
+
+
+def refuse_missing(texts: Sequence[str], where: Callable[[int], str], options: ReadOptions, advice: str = "") -> None:
+    if not any(map(is_missing, set(texts))):
+        return
+    spellings = unlabelled_texts(texts, options)
+    bags = [bag for bag, text in enumerate(texts) if text in spellings]
+    advice = advice or "Give them labels, or leave them out with --drop-unlabelled."
+    raise InputError(
+        f"{where(bags[0])} has no label. That holds for {len(bags):,} of {len(texts):,} bags, which have "
+        f"{listing(spellings)}. {advice}"
     )
-
-
-def refuse_missing(texts: Sequence[str], where: Callable[[int], str]) -> None:
-    spellings = [text for text in dict.fromkeys(texts) if is_missing(text)]
-    if bags := [bag for bag, text in enumerate(texts) if text in spellings]:
-        raise InputError(
-            f"{where(bags[0])} has no label. That holds for {len(bags):,} of {len(texts):,} bags, which have "
-            f"{listing(spellings)}. Give them labels, or leave them out with --drop-unlabelled."
-        )
 
 
 def encode_labels(
@@ -101,7 +138,7 @@ def encode_labels(
 ) -> tuple[np.ndarray, tuple[str, ...], list[str]]:
     """Each bag's class position, the class names, and notes. `where` names a bag's place in the file."""
     if labelled:
-        refuse_missing(texts, where)
+        refuse_missing(texts, where, options)
     meanings = {text: None if is_missing(text) else label_value(text) for text in set(texts)}
     values = [meanings[text] for text in texts]
     spellings: defaultdict[Decimal | str, Counter[str]] = defaultdict(Counter)
@@ -132,10 +169,11 @@ def encode_labels(
     notes = [
         f"labels {listing(sorted(spellings[value]))} are one class" for value in order if len(spellings[value]) > 1
     ]
-    if labelled and len(order) > 2 and (lone := [names[value] for value in order if spellings[value].total() == 1]):
-        notes.append(f"WARNING: only one bag has the label {listing(lone)}")
-    if len(classes) == 2 and labelled:
-        guess = "" if positive_is_known(classes, options) else ", by the alphabet alone"
-        notes.append(f"positive class: {classes[1]!r}{guess} (--positive-class changes it)")
+    if labelled and not positive_is_known(classes, options):
+        notes.append(
+            "no class is known to be the positive one: --positive-class adds AUPRC and other scores that need it"
+        )
+    elif labelled and len(classes) == 2:
+        notes.append(f"positive class: {classes[1]!r} (--positive-class changes it)")
     positions: dict[Label, int] = {value: position for position, value in enumerate(order)}
     return np.array([positions.get(value, -1) for value in values]), classes, notes

@@ -1,5 +1,6 @@
 """MATLAB files in the catalogue's layout: `data`, a cell array with a row of bag and label for each bag."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,17 @@ from scipy import sparse
 from scipy.io import loadmat, whosmat
 
 from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.data.offsets import Ranges, as_field, centred, choose_offsets
 from mil_bench.data.options import ReadOptions
-from mil_bench.data.readers.checks import check_limit, check_shape, checked_bag, float32_doubts, listing, reading
+from mil_bench.data.origin import Origin
+from mil_bench.data.readers.checks import as_float32, check_limit, check_shape, checked_bag, listing, reading
 from mil_bench.data.readers.instances import read_instances
 from mil_bench.data.readers.labelled_rows import read_prtools
-from mil_bench.data.readers.labels import encode_labels, is_missing
-from mil_bench.data.readers.leaks import gives_label_away
+from mil_bench.data.readers.labels import encode_labels, positive_is_known, unlabelled_texts
 from mil_bench.data.readers.table import Table
 from mil_bench.errors import InputError
 
+_MOST_INSTANCE_CLASSES = 20
 _LAYOUT = "It must be an N×2 cell array, with each bag's matrix in the first column and its label in the second."
 
 
@@ -59,13 +62,11 @@ def _label(where: str, cell: Any) -> str:
     return str(label.item()).strip() if label.size else ""
 
 
-def _last_column_note(last: list[np.ndarray], labels: np.ndarray, classes: int, kept: bool) -> str:
-    if kept:
-        leak = gives_label_away(last, labels)
-        return f"{'WARNING: ' * leak}the last column is kept as a feature{', and it gives the label away' * leak}"
-    if len(np.unique(np.concatenate(last))) > max(classes, 2):
-        return "WARNING: the last column is dropped, but does not look like labels; --keep-last-column keeps it"
-    return "the last column is dropped, as it holds instance labels in this layout; --keep-last-column keeps it"
+def _looks_like_labels(column: list[np.ndarray], classes: int) -> bool:
+    """Whether a column, given bag by bag, has only -1 and the first few whole numbers."""
+    values = np.concatenate(column)
+    values = values[~np.isnan(values)]  # an instance whose label is not known
+    return bool(np.isin(values, np.arange(-1, max(classes, _MOST_INSTANCE_CLASSES) + 1)).all())
 
 
 def read_matlab(path: Path, options: ReadOptions, *, labelled: bool = True, instance_labels: bool = False) -> Dataset:
@@ -79,28 +80,51 @@ def read_matlab(path: Path, options: ReadOptions, *, labelled: bool = True, inst
         return f"{path}: bag {bag} (row {bag + 1} of 'data')"
 
     texts = [_label(where(bag), row[1]) if len(row) == 2 else "" for bag, row in enumerate(cells)]
-    kept = [bag for bag, text in enumerate(texts) if not (options.drop_unlabelled and is_missing(text))]
+    unlabelled = unlabelled_texts(texts, options) if options.drop_unlabelled else []
+    kept = [bag for bag, text in enumerate(texts) if text not in unlabelled]
+    if not kept:
+        raise InputError(f"{path} has no bag with a label.")
     labels, classes, notes = encode_labels(
         path, [texts[bag] for bag in kept], lambda at: where(kept[at]), options, labelled
     )
-    bags: list[np.ndarray] = []
-    last = []
-    doubts: list[str] = []
-    for index in kept:
-        values = _dense(where(index), cells[index, 0])
-        check_shape(where(index), values.shape)
-        if values.shape[1] == 1 and not options.keep_last_column:
-            raise InputError(f"{where(index)} has one column, and the last is dropped. Give --keep-last-column.")
-        features = values if options.keep_last_column else values[:, :-1]
-        bags.append(checked_bag(where(index), features, bags[0].shape[1] if bags else None))
-        doubts = doubts or float32_doubts(where(index), features)
-        last.append(values[:, -1].copy())
+    if unlabelled:
+        notes.append(f"left out {len(texts) - len(kept)} bags as unlabelled, with {listing(unlabelled)}")
+
+    def matrices() -> Iterator[np.ndarray]:
+        for index in kept:
+            values = _dense(where(index), cells[index, 0])
+            check_shape(where(index), values.shape)
+            as_float32(where(index), values[:0])  # refuses text
+            yield values
+
+    last = [values[:, -1].astype(float) for values in matrices()]
+    dropped = not options.keep_last_column and _looks_like_labels(last, len(classes))
+    if dropped:
+        notes.insert(0, "the last column is dropped, as it holds instance labels; --keep-last-column keeps it")
+    else:
+        notes.insert(0, "the last column is a feature")
+
+    def features() -> Iterator[np.ndarray]:
+        width = None
+        for index, values in zip(kept, matrices(), strict=True):
+            if dropped and values.shape[1] == 1:
+                raise InputError(f"{where(index)} has one column, and the last is dropped. Give --keep-last-column.")
+            bag = values[:, :-1] if dropped else values
+            width = checked_bag(where(index), bag, width).shape[1]
+            yield bag
+
+    ranges = Ranges.joined(map(Ranges.of, features()))
+    offsets = choose_offsets(ranges, None, options.like)
     return Dataset(
         name=path.stem,
-        bags=MemoryBags(bags),
+        bags=MemoryBags(centred(bag, offsets) for bag in features()),
         labels=labels,
         classes=classes,
         ids=tuple(map(str, kept)),
         instance_labels=[column > 0 for column in last] if instance_labels else None,
-        notes=(_last_column_note(last, labels, len(classes), options.keep_last_column), *notes, *doubts),
+        notes=tuple(notes),
+        dropped=tuple(str(bag) for bag, text in enumerate(texts) if text in unlabelled),
+        positive_known=positive_is_known(classes, options),
+        offsets=as_field(offsets),
+        origin=Origin(layout="matlab", ranges=ranges, dropped_column=last if dropped else None),
     )

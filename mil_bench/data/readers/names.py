@@ -4,14 +4,38 @@ import re
 
 SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
 # Ids contain dots, so only an ending that is known comes off.
-_ENDING = re.compile(
-    r"(\.ome)?\.(svs|ndpi|qptiff?|tiff?|tf[28]|btf|mrxs|scn|vms|vmu|vsi|bif|czi|dcm|i2?syntax|sdpc|kfb|svslide|zarr|afi"
-    r"|nd2|lif|jp2|png|jpe?g|h5|hdf5|pth?|npy|csv)$",
-    re.IGNORECASE,
+_ENDINGS = (
+    r"\.(?:svs|ndpi|qptiff?|tiff?|tf[28]|btf|mrxs|scn|vms|vmu|vsi|bif|czi|dcm|i2?syntax|sdpc|kfb|svslide|zarr|afi"
+    r"|nd2|lif|jp2|png|jpe?g|h5|hdf5|pth?|npy|csv)"
 )
+_ENDING = re.compile(rf"(\.ome)?{_ENDINGS}$", re.IGNORECASE)
+
+# A semicolon always parts the slides of a cell. Ids may hold the other marks, so those count only between files.
+_BETWEEN_SLIDES = re.compile(rf"\s*;\s*|({_ENDINGS})[\s,|]+|[,|]\s*(?=/)", re.IGNORECASE)
+# Public cohorts whose slides are named after the patient: TCGA, CPTAC and CAMELYON17.
+_PATIENT = re.compile(r"(TCGA-[A-Z\d]{2}-[A-Z\d]{4}|C3[LN]-\d{5})(?![A-Z\d])|patient_\d+(?=_node_\d)", re.IGNORECASE)
+FILE_IN_FOLDER = ("features", "feats", "embeddings")  # as in <slide>/features.npy
+
+
+def _without_ending(name: str) -> str:
+    while (shorter := _ENDING.sub("", name)) != name:
+        name = shorter
+    return name
 
 
 def bare_name(name: str) -> str:
-    while (shorter := _ENDING.sub("", name)) != name:
-        name = shorter
-    return re.split(r"[/\\]", name)[-1]
+    """The slide's own name, without folders and endings."""
+    *folders, last = re.split(r"[/\\]", _without_ending(name))
+    return _without_ending(folders[-1]) if folders and last.lower() in FILE_IN_FOLDER else last
+
+
+def listed_slides(cell: str) -> list[str]:
+    """The slides that a cell names: usually one."""
+    parted = _BETWEEN_SLIDES.sub(lambda found: f"{found[1] or ''};", cell)
+    return [name for name in parted.split(";") if name] or [cell]
+
+
+def patient_in(name: str) -> str | None:
+    """The patient, if the name is a barcode that begins with one."""
+    found = _PATIENT.match(bare_name(name))
+    return found[0] if found else None

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mil_bench.data.options import ReadOptions
-from mil_bench.data.readers.checks import as_float32, fault, float32_doubts
+from mil_bench.data.readers.checks import as_float32, fault
 from mil_bench.data.readers.labels import MISSING
 from mil_bench.data.readers.table import Table
 from mil_bench.errors import InputError
@@ -101,7 +101,7 @@ def _values(table: Table, columns: Sequence[int], options: ReadOptions, advice: 
     mark = table.decimal or given or _decimal_mark(table, texts)
     for column in columns:
         if _is_numeric(table.columns[column]):
-            values = table.columns[column].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            values = table.cells(column).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         else:
             values = _parse(table, column, mark, advice)
         finite = np.isfinite(as_float32(str(table.path), values))
@@ -115,11 +115,11 @@ def read_column(table: Table, column: int, options: ReadOptions) -> np.ndarray:
     return next(_values(table, [column], options, " Name a numeric column with --label-column or --time-column."))
 
 
-def read_numbers(table: Table, columns: Sequence[int], options: ReadOptions) -> tuple[np.ndarray, list[str]]:
-    """Some columns as a matrix of finite float32 values, and warnings about those that float32 cannot hold."""
-    matrix, doubts = np.empty((len(table), len(columns)), dtype=np.float32, order="F"), []
+def read_numbers(table: Table, columns: Sequence[int], options: ReadOptions) -> np.ndarray:
+    """Some columns as a matrix of values that are finite in float32, but not yet rounded to it."""
+    stored = {table.columns[column].type for column in columns}
+    matrix = np.empty((len(table), len(columns)), np.float32 if stored == {pa.float32()} else np.float64, order="F")
     advice = " If the column is no feature, leave it out with --ignore-columns."
     for position, values in enumerate(_values(table, columns, options, advice)):
         matrix[:, position] = values
-        doubts += float32_doubts(f"the feature {table.names[columns[position]]!r}", values[:, None])
-    return matrix, doubts[:5]
+    return matrix

@@ -2,16 +2,38 @@
 
 import re
 from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mil_bench.data.dataset import Bags, Dataset
 from mil_bench.data.options import ReadOptions
+from mil_bench.data.origin import Origin
 from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import Roles
-from mil_bench.data.readers.labels import MISSING, encode_labels, folded, label_value, refuse_missing
-from mil_bench.data.readers.outcomes import missing_rows, read_survival, read_targets
+from mil_bench.data.readers.labels import (
+    MISSING,
+    encode_labels,
+    folded,
+    is_missing,
+    label_value,
+    positive_is_known,
+    refuse_missing,
+    unlabelled_texts,
+)
+from mil_bench.data.readers.outcomes import (
+    advice_on_times,
+    lopsided,
+    meaning_in_words,
+    missing_rows,
+    other_times,
+    read_events,
+    read_survival,
+    read_targets,
+)
+from mil_bench.data.readers.sides import own_split
 from mil_bench.data.readers.table import Table
 from mil_bench.errors import InputError
 
@@ -44,11 +66,13 @@ class Roster:
         self, table: Table, roles: Roles, options: ReadOptions, labelled: bool, without: Collection[str] = ()
     ) -> None:
         """The bags `without` are left out. Read the features from `self.table`, which lacks their rows."""
-        self.roles, self.task, self._notes = roles, options.task_name, list[str]()
+        self.roles, self.options, self.task = roles, options, options.task_name
+        self._notes: list[str] = []
+        self._origin = Origin()
         columns = {"bag": roles.bag, "time" if options.time_column else "label": roles.label, "group": roles.group}
         columns["event" if options.event_column else "censored"] = roles.event
         self._columns = ", ".join(f"{role} {table.names[at]!r}" for role, at in columns.items() if at is not None)
-        self.table, self.dropped = self._kept(table, options, without)
+        self.table, self.dropped = self._kept(table, without)
         self.ids, self.bag_of_row = _ids(table := self.table, roles.bag, "bag", frozenset({"", "nan", "#n/a", "?"}))
         self.first_rows = np.unique(self.bag_of_row, return_index=True)[1]
 
@@ -60,58 +84,86 @@ class Roster:
             self.labels, self.classes, notes = encode_labels(table.path, texts, self.where, options, labelled)
             self._notes += notes
         else:
-            self.labels = self._outcomes(options, labelled)
+            self.labels = self._outcomes(labelled)
         self.groups = None
         # Groups only matter for splitting, so new bags may leave them open.
         if roles.group is not None and (labelled or MISSING.isdisjoint(map(str.casefold, table.coded(roles.group)[0]))):
             self.groups = tuple(self._per_bag(*_ids(table, roles.group, "group", MISSING), "groups", str))
 
-    def _kept(self, table: Table, options: ReadOptions, without: Collection[str]) -> tuple[Table, tuple[str, ...]]:
-        ids, bags = table.coded(self.roles.bag)
-        check_limit(table.path, len(ids), "bags")
-        causes = {"empty": np.isin(ids, list(without)) if without else np.zeros(len(ids), bool)}
-        if options.drop_unlabelled and self.roles.label is not None:
-            gaps = [
-                missing_rows(table, column) for column in (self.roles.label, self.roles.event) if column is not None
-            ]
-            causes["unlabelled"] = np.bincount(bags, ~np.any(gaps, 0), len(ids)) == 0
-        for cause, gone in causes.items():
-            self._notes += [f"left out as {cause}: {listing(np.array(ids)[gone])}"] if gone.any() else []
-        gone = np.any(list(causes.values()), 0)
+    def _unlabelled_rows(self, table: Table, label: int) -> np.ndarray:
+        if self.roles.event is not None:
+            return missing_rows(table, label) | missing_rows(table, self.roles.event)
+        if self.task != "classification":
+            return missing_rows(table, label)
+        texts, codes = table.coded(label)
+        return np.isin(texts, unlabelled_texts(texts, self.options))[codes]
+
+    def _kept(self, table: Table, without: Collection[str]) -> tuple[Table, tuple[str, ...]]:
+        """The rows that stay, and the ids of the bags that go."""
+        texts, bags = table.coded(self.roles.bag)
+        check_limit(table.path, len(texts), "bags")
+        ids, gone = np.array(texts), np.zeros(len(texts), bool)
+        if without:
+            gone |= np.isin(ids, list(without))
+            self._notes.append(f"left out as empty: {listing(ids[gone])}")
+        if self.options.drop_unlabelled and self.roles.label is not None:
+            unlabelled = np.bincount(bags, ~self._unlabelled_rows(table, self.roles.label), len(ids)) == 0
+            if unlabelled.any():
+                firsts = table.rows(np.unique(bags, return_index=True)[1][unlabelled])
+                self._note_dropped_outcomes(firsts)
+                spellings = f", with {listing(firsts.coded(self.roles.label)[0])}" if self.roles.event is None else ""
+                self._notes.append(f"left out as unlabelled{spellings}: {listing(ids[unlabelled])}")
+            gone |= unlabelled
         if gone.all():
             raise InputError(f"{table.path} has no bag left. It was {'; '.join(self._notes)}.")
-        return (
-            (table.rows(np.flatnonzero(~gone[bags])), tuple(np.array(ids)[gone].tolist()))
-            if gone.any()
-            else (table, ())
-        )
+        if not gone.any():
+            return table, ()
+        return table.rows(np.flatnonzero(~gone[bags])), tuple(ids[gone].tolist())
 
-    def _outcomes(self, options: ReadOptions, labelled: bool) -> np.ndarray:
+    def _note_dropped_outcomes(self, rows: Table) -> None:
+        """Under survival, keep what is known of the bags that lack a time or an event, a row each."""
+        if self.roles.label is not None and self.roles.event is not None:
+            events = read_events(rows, self.roles.event, self.options)
+            both = other_times(rows, self.roles.label, seen=bool(np.mean(events == 1) > 0.5))
+            self._origin = replace(self._origin, dropped_events=events, other_times=both)
+
+    def _advice_on_missing(self, firsts: Table, label: int) -> str:
+        """In place of --drop-unlabelled, where that would bias survival."""
+        lacking = self._unlabelled_rows(firsts, label)
+        if self.roles.event is None or not lacking.any():
+            return ""
+        self._note_dropped_outcomes(firsts.rows(np.flatnonzero(lacking)))
+        events = read_events(firsts, self.roles.event, self.options)
+        return advice_on_times(self._origin) if lopsided(events[lacking], events[~lacking]) else ""
+
+    def _outcomes(self, labelled: bool) -> np.ndarray:
         table, label, event = self.table, self.roles.label, self.roles.event
         if label is None:
             return np.full((len(self.ids), 2) if self.task == "survival" else len(self.ids), np.nan)
-        for column in (column for column in (label, event) if column is not None):
-            texts = self._per_bag(*table.coded(column), f"values of {table.names[column]!r}", label_value)
-            if labelled:
-                refuse_missing(texts, lambda bag, name=table.names[column]: f"{self.where(bag)}, in {name!r},")  # type: ignore[misc]
         firsts = table.rows(self.first_rows)
+        for column in [label] if event is None else [label, event]:
+            name = table.names[column]
+            texts = self._per_bag(*table.coded(column), f"values of {name!r}", label_value)
+            if labelled:
+                where = partial(self._where_in, name)
+                refuse_missing(texts, where, self.options, self._advice_on_missing(firsts, label))
         if event is None:
-            return read_targets(firsts, label, options)
-        if options.event_column and "censor" in table.names[event].lower():
-            self._notes.append(f"WARNING: if 1 in {table.names[event]!r} means censored, use --censored-column")
-        return read_survival(firsts, label, event, options)
+            return read_targets(firsts, label, self.options)
+        if any(meaning_in_words(text) is None and not is_missing(text) for text in firsts.coded(event)[0]):
+            self._origin = replace(self._origin, event_column=table.names[event])
+        return read_survival(firsts, label, event, self.options)
 
-    def likely_groups(self, columns: list[int]) -> list[str]:
-        """A warning about unused columns whose values repeat a few times each, and with one label, as patients do."""
-        found = []
-        labels = np.unique(self.labels, axis=0, return_inverse=True)[1].ravel()
-        for column in () if self.groups else columns:
+    def _texts_by_bag(self, columns: list[int]) -> dict[str, list[str]]:
+        """Each bag's text in those of the columns on which its rows agree."""
+        found = {}
+        for column in columns:
             texts, codes = self.table.coded(column)
-            codes = codes[self.first_rows]
-            mixed, repeats = len(set(zip(codes, labels, strict=True))) - len(texts), len(codes) - len(texts)
-            if max(len(codes) / 5, labels.max() + 2 if self.classes else 3) <= len(texts) and mixed < repeats / 10:
-                found.append(self.table.names[column])
-        return [f"WARNING: {listing(found)} repeats like a patient id; if it is one, add --group-column"] * bool(found)
+            if (codes == codes[self.first_rows][self.bag_of_row]).all():
+                found[self.table.names[column]] = [texts[code] for code in codes[self.first_rows]]
+        return found
+
+    def _where_in(self, column: str, bag: int) -> str:
+        return f"{self.where(bag)}, in {column!r},"
 
     def where(self, bag: int) -> str:
         return f"{self.table.where(self.first_rows[bag])}: bag {self.ids[bag]!r}"
@@ -128,9 +180,17 @@ class Roster:
             )
         return [texts[code] for code in codes[self.first_rows]]
 
-    def dataset(self, bags: Bags, ignored: list[int], notes: list[str], **extras: Any) -> Dataset:
+    def dataset(
+        self, bags: Bags, unused: list[int], notes: list[str], origin: dict[str, Any], **fields: Any
+    ) -> Dataset:
+        """`unused` are the columns that have no role and are no features. The reader adds `origin` and `fields`."""
         table = self.table
-        left_out = [f"ignored columns: {listing((table.names[at] for at in sorted(ignored)), 12)}"] if ignored else []
+        split = own_split(table, self.roles.bag, unused)
+        left_out = [f"ignored columns: {listing((table.names[at] for at in sorted(unused)), 12)}"] if unused else []
+        readable = [column for column in unused if table.is_plain(column)]
+        others = {
+            name: texts for name, texts in self._texts_by_bag(readable).items() if not split or name not in split.names
+        }
         return Dataset(
             name=table.path.stem,
             bags=bags,
@@ -142,5 +202,8 @@ class Roster:
             task=self.task,
             group_column="" if self.roles.group is None else table.names[self.roles.group],
             dropped=self.dropped,
-            **extras,
+            splits=table.path if split else None,
+            positive_known=positive_is_known(self.classes, self.options),
+            origin=replace(self._origin, unused_columns=others, own_split=split, **origin),
+            **fields,
         )

@@ -1,13 +1,14 @@
 """The tables in which a split names each bag's side: train, val or test."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from mil_bench.data.readers.columns import ROLE_NAMES, SPLIT_NAMES
-from mil_bench.data.readers.labels import MISSING
-from mil_bench.data.readers.table import Table, name_key, text_column
+from mil_bench.data.readers.labels import MISSING, label_value
+from mil_bench.data.readers.table import Table, name_key, name_keys, text_column
 
 SIDES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -17,6 +18,7 @@ SIDES = {
 _WIDE = re.compile(rf"({'|'.join(SIDES)})(|ids?|slides?|slideid|(slide)?path|labels?)")
 WIDE_KEYS = frozenset(side + rest for side in SIDES for rest in ("label", "slidepath"))  # bare sides are also values
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
+FOLD_NAMES = name_keys("fold fold_id test_fold kfold")
 
 
 def side_of(text: str) -> str | None:
@@ -24,17 +26,51 @@ def side_of(text: str) -> str | None:
     return "" if text.casefold() in MISSING | {"unused", "none"} else SIDES.get(name_key(text))
 
 
-def side_columns(table: Table, by_fold_only: bool = False) -> list[int]:
-    """The columns that hold sides, as Patho-Bench's fold_0, fold_1 or torchmil's split, in order of their numbers."""
+def _holds_sides(table: Table, column: int) -> bool:
+    """Whether a column has training bags and others, and most of its cells are sides or blank."""
+    if not table.is_text(column):
+        return False
+    texts, codes = table.coded(column)
+    if len(texts) > 20:
+        return False
+    sides = [side_of(text) for text in texts]
+    known = np.array([side is not None for side in sides])[codes]
+    return "train" in sides and ("test" in sides or "val" in sides) and bool(known.mean() > 0.5)
 
-    def holds_sides(column: int) -> bool:
-        return bool({"train", "test"} & set(map(side_of, table.coded(column)[0])))
 
-    matches = enumerate(re.fullmatch(r"(fold|split)(\d+)", name_key(name)) for name in table.names)
-    folds = {column: int(found[2]) for column, found in matches if found}
-    if any(map(holds_sides, folds)):  # then a blank column is a fold too, and will be refused
-        return sorted(folds, key=folds.__getitem__)
-    return [] if by_fold_only else list(filter(holds_sides, table.named(SPLIT_NAMES)))
+def _numbered(table: Table, columns: Iterable[int], stem: str) -> list[int]:
+    """Those of the columns whose name is the stem and a number, in order of their numbers."""
+    matches = {column: re.fullmatch(rf"{stem}(\d+)", name_key(table.names[column])) for column in columns}
+    numbers = {column: int(found[1]) for column, found in matches.items() if found}
+    return sorted(numbers, key=numbers.__getitem__)
+
+
+def side_columns(table: Table, among: Sequence[int] | None = None) -> list[int]:
+    """The columns that hold sides, whatever their names. Patho-Bench's fold_0, fold_1 are in order of their numbers."""
+    among = range(len(table.names)) if among is None else among
+    found = [column for column in among if _holds_sides(table, column)]
+    folds = _numbered(table, among, "(?:fold|split)")
+    if set(folds) & set(found):  # then a blank column is a fold too, and will be refused
+        return folds
+    named = [column for column in table.named(SPLIT_NAMES) if column in found]
+    return named or _numbered(table, found, r"\D*") or found
+
+
+def _numbers_folds(table: Table, column: int) -> bool:
+    """Whether a column's values are 0 or 1 and the next few numbers."""
+    values = set(map(label_value, table.coded(column)[0]))
+    return 1 < len(values) <= 20 and values in (set(range(len(values))), set(range(1, len(values) + 1)))
+
+
+def own_split(table: Table, bag: int, unused: Sequence[int]) -> Table | None:
+    """The ids and the split that a dataset's table holds, if it holds one: sides, or the fold that tests each bag."""
+    columns = side_columns(table, unused)
+    columns = columns or [
+        column for column in table.named(FOLD_NAMES) if column in unused and _numbers_folds(table, column)
+    ]
+    if not columns:
+        return None
+    return table.with_columns({"bag": table.cells(bag), **{table.names[at]: table.cells(at) for at in columns}})
 
 
 def stacked(table: Table) -> Table | None:

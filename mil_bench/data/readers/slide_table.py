@@ -23,8 +23,11 @@ def _patients(table: Table, options: ReadOptions) -> int:
     return column
 
 
-def join_slides(table: Table, options: ReadOptions) -> Table:
-    """A row for each slide, with its patient's columns. A patient or a slide that only one table has is left out."""
+def join_slides(table: Table, options: ReadOptions) -> tuple[Table, dict[str, tuple[str, ...]]]:
+    """A row for each slide, with its patient's columns, and for `Origin` the patients that each table names.
+
+    A patient or a slide that only one table has is left out.
+    """
     slides = read_table(Path(str(options.slide_table)).expanduser(), options, header_keys(options))
     own, theirs = _patients(table, options), _patients(slides, options)
     patients, rows = table.strings(own).to_pylist(), dict[str, int]()
@@ -51,9 +54,10 @@ def join_slides(table: Table, options: ReadOptions) -> Table:
     taken = {name_key(table.names[column]) for column in kept}
     added = [column for column, name in enumerate(slides.names) if column != theirs and name_key(name) not in taken]
     table, slides = table.rows(found[found >= 0]), slides.rows(np.flatnonzero(found >= 0))
-    return replace(
+    joined = replace(
         table,
         names=[*(table.names[at] for at in kept), *(slides.names[at] for at in added)],
         columns=[*(table.columns[at] for at in kept), *(slides.columns[at] for at in added)],
         notes=(*table.notes, f"joined to {len(slides)} slides of {slides.path.name}", *notes),
     )
+    return joined, {"patients": tuple(patients), "slide_owners": tuple(owners)}

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
 from mil_bench.errors import InputError
 
@@ -33,7 +34,10 @@ class Table:
     positions: dict[str, int] = field(default_factory=dict)  # the bag and label columns, where the layout fixes them
     notes: tuple[str, ...] = ()
     outputs: tuple[int, ...] = ()  # columns that the format marks as labels, which are never features
+    unwanted: tuple[int, ...] = ()  # other columns that are known to be no features
     nominal: tuple[int, ...] = ()  # columns that the format declares as categories
+    # The values of the last columns, where the format is sparse. Their arrays in `columns` only give the type.
+    matrix: sparse.csr_array | None = None
 
     def __post_init__(self) -> None:
         if not len(self.lines):
@@ -48,15 +52,40 @@ class Table:
     def where(self, row: int, column: int | None = None) -> str:
         return f"{self.path}, {self.place(row)}" + ("" if column is None else f", column {self.names[column]!r}")
 
+    @property
+    def matrix_start(self) -> int:
+        """The first column that is in `matrix`."""
+        return len(self.names) - (0 if self.matrix is None else self.matrix.shape[1])
+
+    def cells(self, column: int) -> pa.Array:
+        if self.matrix is None or column < self.matrix_start:
+            return self.columns[column]
+        return pa.array(self.matrix[:, [column - self.matrix_start]].toarray().ravel())
+
     def rows(self, chosen: np.ndarray) -> "Table":
-        return replace(self, columns=[column.take(chosen) for column in self.columns], lines=self.lines[chosen])
+        start = self.matrix_start
+        columns = [column.take(chosen) for column in self.columns[:start]] + self.columns[start:]
+        matrix = None if self.matrix is None else self.matrix[chosen]
+        return replace(self, columns=columns, lines=self.lines[chosen], matrix=matrix)
+
+    def with_columns(self, columns: dict[str, pa.Array]) -> "Table":
+        """A table of the same rows, with only these columns."""
+        return Table(self.path, list(columns), list(columns.values()), self.lines, self.unit)
 
     def named(self, keys: Collection[str]) -> list[int]:
         return [column for column, name in enumerate(self.names) if name_key(name) in keys]
 
+    def is_plain(self, column: int) -> bool:
+        """Whether a column holds text or numbers. One of Parquet's may hold anything."""
+        kind = self.columns[column].type
+        return not (pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType))
+
+    def is_text(self, column: int) -> bool:
+        return self.is_plain(column) and not pa.types.is_primitive(self.columns[column].type)
+
     def strings(self, column: int) -> pa.Array:
         try:
-            return pc.utf8_trim_whitespace(self.columns[column].cast(pa.large_string()).fill_null(""))
+            return pc.utf8_trim_whitespace(self.cells(column).cast(pa.large_string()).fill_null(""))
         except pa.ArrowException:
             raise InputError(
                 f"{self.path}: column {self.names[column]!r} holds {self.columns[column].type}, which is neither "
