@@ -1,5 +1,7 @@
 """Distances and neighbour search inside a bag. Searches go in chunks of rows, so their memory is linear in its size."""
 
+from itertools import product
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -94,3 +96,32 @@ def symmetric_graph(bag: Batch) -> tuple[Tensor, Tensor]:
     scales = weights.sum(1).index_add(0, others.flatten(), weights.flatten()).clamp_min(1).rsqrt()
     spare = (0, 8 - others.shape[1])
     return F.pad(others, spare), F.pad(scales[:, None] * weights * scales[others], spare)
+
+
+def _free_cell(cell: tuple[int, int], taken: set[tuple[int, int]]) -> tuple[int, int]:
+    """The cell itself, or a free one in the nearest ring around it."""
+    reach = 0
+    while True:
+        for across, down in product(range(-reach, reach + 1), repeat=2):
+            if (other := (cell[0] + across, cell[1] + down)) not in taken:
+                return other
+        reach += 1
+
+
+def grid_cells(bag: Batch) -> tuple[Tensor]:
+    """[n, 2] a cell of its own for each instance of a bag with coordinates, counted from 0.
+
+    A grid step is the median distance to the nearest instance. A patient's slides lie side by side, and rows and
+    columns with no instance are left out.
+    """
+    assert bag.coordinates is not None
+    cells: list[tuple[int, int]] = []
+    taken: set[tuple[int, int]] = set()
+    for spots in precise(bag.coordinates).cpu().split(bag.slides.bincount().tolist()):
+        distinct = spots.unique(dim=0)
+        step = nearest(distinct, 1)[0].median() if len(distinct) > 1 else 1
+        left = max((across + 1 for across, _ in cells), default=0)
+        for across, down in ((spots - spots.amin(0)) / step + 0.5).long().tolist():
+            cells.append(_free_cell((left + across, down), taken))
+            taken.add(cells[-1])
+    return (torch.stack([axis.unique(return_inverse=True)[1] for axis in torch.tensor(cells).T], 1),)
