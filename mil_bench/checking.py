@@ -17,10 +17,9 @@ from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.objective import CROSS_ENTROPY
 from mil_bench.metrics import METRICS
 from mil_bench.model import MILModel, Output
-from mil_bench.registry.plain import PlainModel
 from mil_bench.sources import explain
 from mil_bench.tasks import TASKS
-from mil_bench.training.fold import FoldSettings, run_fold
+from mil_bench.training.fold import FoldSettings, objective_for, run_fold
 from mil_bench.training.protocols import FAIR
 from mil_bench.training.specs import Spec, for_task, parse_spec
 from mil_bench.training.trainer import Stepper, evaluate, prepare, seeded, train_epochs
@@ -87,7 +86,8 @@ class Checker:
         """A model after one epoch, so that layers which start at zero hide nothing."""
         random, dataset = np.random.default_rng(0), _labelled(bags, self.task.name, classes)
         task = self.task.fit(dataset, np.arange(len(bags)))
-        model, self.objective = self.build(WIDTH, task.width), task.objective()
+        model = self.build(WIDTH, task.width)
+        self.objective = objective_for(model, task)
         train = replace(self.placed(bags), labels=task.encode(dataset.labels))
         prepare(model, train, self.recipe, random, strata=task.strata(dataset))
         train_epochs(model, train, self.recipe, random)
@@ -175,10 +175,6 @@ class Checker:
                 f"No gradient reaches {', '.join(idle[:8])}. Use them, remove them, or set requires_grad=False."
             )
 
-    def all_results_used(self) -> None:
-        if isinstance(self.model, PlainModel) and self.model.unused:
-            raise Fault(" ".join(sorted(self.model.unused)))
-
     def learns(self) -> None:
         random, labels = np.random.default_rng(0), np.arange(90) % 2
         bags = [random.normal(size=(random.integers(4, 8), WIDTH)) for _ in labels]
@@ -209,7 +205,6 @@ class Checker:
             ("identical instances", True, lambda: self.survives([torch.randn(WIDTH).repeat(5, 1)])),
             ("all-zero instances", True, lambda: self.survives([torch.zeros(5, WIDTH)])),
             ("every parameter gets a gradient", traits.gradient_steps, self.all_weights_learn),
-            ("all that it returns is used", issubclass(traits, PlainModel), self.all_results_used),
             ("learns a planted signal", True, self.learns),
         ]
         return {name: check for name, applies, check in listed if applies}

@@ -1,6 +1,5 @@
 """What a model's forward pass receives: some bags, packed with no padding, dense or sparse."""
 
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -117,10 +116,12 @@ class Batch(Layout):
 
     @cached_property
     def labels(self) -> Tensor | None:
-        """[B] the classes, in training. Under a task with no classes it is None, and reading it warns."""
-        warnings.warn(
-            f"{NO_CLASSES} What needs them is skipped. Use bags.loss(logits), or declare without_classes.", stacklevel=1
-        )
+        """[B] the classes, in training. Under a task with no classes it is None, for a model that has declared so."""
+        if not self.objective.may_skip_classes:
+            raise ValueError(
+                f"{NO_CLASSES} Use bags.targets or bags.loss(logits), or declare without_classes={{}} to get None and "
+                "be marked as reduced."
+            )
         return None
 
     @cached_property

@@ -30,6 +30,7 @@ from mil_bench.registry.imports import (
     built_in_package,
     file_of,
     files_run,
+    fixed_draws,
     is_built_in,
     is_own,
 )
@@ -38,6 +39,12 @@ from mil_bench.text import digest, plain_name
 
 log = logging.getLogger(__name__)
 ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])
+
+
+class NameTaken(InputError):
+    """Two models ask for one name."""
+
+    key: str
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,9 @@ def _add(entry: Entry, module: str) -> None:
     entry = replace(entry, revision=str(entry.declared.revision)) if pinned else _hashed(entry)
     earlier = _entries.get(key)  # the same class again, as when a notebook's cell is rerun, replaces itself
     if earlier and _identity(earlier) != _identity(entry):
-        raise InputError(f"Two models are named {entry.name!r}: one in {earlier.origin}, and one in {origin}.")
+        error = NameTaken(f"Two models are named {entry.name!r}: one in {earlier.origin}, and one in {origin}.")
+        error.key = key
+        raise error
     _entries[key] = entry
 
 
@@ -126,7 +135,8 @@ def _import_built_in() -> None:
         package = built_in_package(name)
         for module in pkgutil.iter_modules(package.__path__):
             try:
-                import_module(f"{package.__name__}.{module.name}")
+                with fixed_draws():
+                    import_module(f"{package.__name__}.{module.name}")
             except InputError:
                 raise
             except Exception as error:
@@ -136,13 +146,22 @@ def _import_built_in() -> None:
 @cache
 def _discover() -> None:
     _import_built_in()
+    contested = set()
     for point in entry_points(group="mil_bench.models"):
+        before = set(_entries)
         try:
-            loaded = point.load()
+            with fixed_draws():
+                loaded = point.load()
             if isinstance(loaded, type) and all(entry.given_class is not loaded for entry in _entries.values()):
                 _add(describe(loaded, point.name, {}, {}, f"the entry point {point.value}"), point.module)
         except Exception as error:  # another package's fault must not stop runs that do not use it
             log.warning("The entry point %s does not load. %s", point.name, explain(error))
+            for key in _entries.keys() - before:  # the rest of its file has not run
+                del _entries[key]
+            if isinstance(error, NameTaken):
+                contested.add(error.key)
+    for key in contested:  # which of the two a run got would depend on the order of the packages
+        _entries.pop(key, None)
 
 
 def _forget(imports: Imports) -> None:
@@ -186,7 +205,7 @@ def load_plugin(plugin: Plugin | str | Path, folders: Iterable[str] = ()) -> lis
         module = sys.modules[plugin.module_name] = ModuleType(plugin.module_name)
         vars(module).update(__file__=plugin.path, __plugin_source__=plugin.source)
         try:
-            with files_run() as ran:
+            with fixed_draws(), files_run() as ran:
                 exec(compile(plugin.source, plugin.path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
             _forget(imports)

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from mil_bench.registry.imports import HOME, file_of, is_built_in, is_own
+from mil_bench.registry.sharing import shares_state
 from mil_bench.sources import is_library
 from mil_bench.text import digest
 
@@ -124,6 +125,7 @@ class Code:
     hash: str  # comments and layout do not count
     files: dict[str, str | None]  # the `file_digests` of the user's files in it
     whole: bool  # false for a class with no file, as in a notebook: only what that imports is then covered
+    shares_state: bool  # it builds something once that its models would all use, were it not copied for each
 
     @classmethod
     def of(cls, model: type, registered_in: str, plain: bool, ran: Iterable[Path] = ()) -> "Code":
@@ -141,4 +143,6 @@ class Code:
         if plain and re.search(r"\b(labels?|losses|instance_scores)\b", str(texts)):
             texts.append(["with its labels and losses"])
         files = file_digests(path for code in codes for path in code if is_own(str(path)))
-        return cls(digest([model.__name__, *texts]), files, whole)
+        registering = Path(file_of(sys.modules.get(registered_in)))
+        own = [text for code in codes for path, text in code.items() if path == registering or not is_built_in(path)]
+        return cls(digest([model.__name__, *texts]), files, whole, shares_state(own))

@@ -1,6 +1,8 @@
 """Imports of the user's own files that two models do not share, and that no edit outlives."""
 
+import copy
 import importlib
+import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +10,9 @@ from functools import cache
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+
+import numpy as np
+import torch
 
 from mil_bench.sources import is_library
 
@@ -45,7 +50,7 @@ def is_own(file: str) -> bool:
     return file.endswith(".py") and not is_library(file) and not is_built_in(file)
 
 
-def _own_modules(also: set[str]) -> dict[str, ModuleType]:
+def own_modules(also: set[str]) -> dict[str, ModuleType]:
     """The user's modules, less any package with compiled code, which cannot be imported a second time."""
     modules = dict(sys.modules)
     files = {name: file_of(module) for name, module in modules.items() if "." not in name}
@@ -62,6 +67,12 @@ def _own_modules(also: set[str]) -> dict[str, ModuleType]:
     return own
 
 
+def _is_users_file(name: str, module: ModuleType) -> bool:
+    """False for the code that a library generates under a passing name, or downloads into its cache."""
+    file = Path(file_of(module))
+    return is_own(str(file)) and file.stem in (name.rpartition(".")[2], "__init__") and ".cache" not in file.parts
+
+
 class Imports:
     """A `sys.path` and the user's modules in `sys.modules`, which hold only inside `with imports.active()`."""
 
@@ -71,11 +82,12 @@ class Imports:
         importlib.invalidate_caches()
         self.path = [*folders, *sys.path]
         self.modules: dict[str, ModuleType] = {}
+        self.late: set[str] = set()  # the user's files that were imported since this was last cleared
         places = [Path(folder) for folder in folders if Path(folder).resolve() != HOME.resolve()]
         self.taken = {n for n in PACKAGES for p in places if (p / f"{n}.py").is_file() or (p / n).is_dir()}
 
     def _swap(self, modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
-        leaving = _own_modules(self.taken)
+        leaving = own_modules(self.taken)
         for name in leaving:
             del sys.modules[name]
         sys.modules.update(modules)
@@ -93,13 +105,33 @@ class Imports:
         try:
             yield
         finally:
+            known = self.modules
             self.modules, self.path = self._swap(hidden), sys.path[:]
+            new = {name: module for name, module in self.modules.items() if name not in known}
+            self.late.update(file_of(module) for name, module in new.items() if _is_users_file(name, module))
             Imports.current, sys.path[:], sys.dont_write_bytecode = outer, path, no_bytecode
 
-    @property
-    def files(self) -> set[str]:
-        """Of the modules imported here so far."""
-        return {file for module in self.modules.values() if is_own(file := file_of(module))}
+    def with_modules(self, modules: dict[str, ModuleType], packages: set[str]) -> "Imports":
+        """The same path and `late`, with other modules. `packages` are installed ones that are among them."""
+        other = copy.copy(self)
+        other.modules = modules
+        other.taken = self.taken | packages
+        return other
+
+
+@contextmanager
+def fixed_draws() -> Iterator[None]:
+    """For loading a user's code: a layer at its top level starts alike in every process, and so in `predict` too."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        np.random.seed(0)
+        random.seed(0)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 @contextmanager

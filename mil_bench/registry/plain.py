@@ -1,7 +1,6 @@
 """A plain `nn.Module` that takes one bag, as a model of the harness."""
 
 import inspect
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -12,6 +11,19 @@ from torch import Tensor
 from mil_bench.layers.basic import as_logits
 from mil_bench.layers.batch import Batch
 from mil_bench.model import MILModel, Output
+
+
+def _losses_among(parts: Mapping[Any, Any], size: int) -> list[str]:
+    """The results with a gradient that are called a loss, or are a scalar. So is the attention of a bag of one."""
+    found = []
+    for name, value in parts.items():
+        if isinstance(value, Mapping):
+            found += _losses_among(value, size)
+        elif isinstance(value, Tensor) and value.requires_grad:
+            is_scalar = value.ndim == 0 and size > 1
+            if is_scalar or "loss" in str(name).lower():
+                found.append(str(name))
+    return found
 
 
 class PlainModel(MILModel):
@@ -28,7 +40,6 @@ class PlainModel(MILModel):
         self.module = type(self).module_class(in_dim, num_classes, **options)
         self.num_classes, self.logit_count = num_classes, 0
         self.label_names = self.label_parameters()
-        self.unused: set[str] = set()  # what the module returned in vain, for the checker
 
     @classmethod
     def label_parameters(cls) -> set[str]:
@@ -67,20 +78,17 @@ class PlainModel(MILModel):
         self.logit_count = self.logit_count or logits.numel()
         if logits.numel() != self.logit_count:
             raise ValueError("the module must return its logits first, whether or not it is given a label")
-        for name, value in parts.items():
-            if isinstance(value, Tensor) and value.requires_grad and (value.ndim == 0 or "loss" in str(name)):
-                self._warn(
-                    f'Its result {name!r} looks like a loss, but only those in a dict under "losses" are trained.'
-                )
+        if unused := _losses_among(parts, size):
+            raise ValueError(
+                f"the module's result {unused[0]!r} looks like a loss, and would not be trained. Return "
+                '{"logits": logits, "losses": {"name": loss}}, or detach it if it is no loss'
+            )
         if scores is not None and not (isinstance(scores, Tensor) and scores.numel() == size):
-            self._warn('Its "instance_scores" are not used, as they are not one value for each instance.')
-            scores = None
+            raise ValueError(
+                f'the module\'s "instance_scores" must be a tensor of one value for each of {size} instances. '
+                "Choose one class or head, or leave them out"
+            )
         if not isinstance(losses, Mapping):
             losses = dict(enumerate(losses)) if isinstance(losses, tuple | list) else {"extra": losses}
         means = {str(name): torch.as_tensor(loss).to(row).mean() for name, loss in losses.items() if loss is not None}
         return Output(row, None if scores is None else scores.detach().reshape(-1), means)
-
-    def _warn(self, message: str) -> None:
-        if message not in self.unused:
-            self.unused.add(message)
-            warnings.warn(message, stacklevel=1)

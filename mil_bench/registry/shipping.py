@@ -1,22 +1,25 @@
 """A model on its way to a worker, which may be on another machine and may hold older code from an earlier run."""
 
 import gc
+import io
 import pickle
 import sys
 import uuid
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 
 from mil_bench import registry
 from mil_bench.errors import InputError
 from mil_bench.registry.code_hash import file_digests, own_folders
+from mil_bench.registry.copying import CachedFunction
 from mil_bench.registry.entry import Entry, describe
-from mil_bench.registry.imports import Imports, file_of, is_built_in
+from mil_bench.registry.imports import Imports, file_of, fixed_draws, is_built_in
 from mil_bench.sources import explain
 
 
@@ -34,12 +37,30 @@ def _version(entry: Entry) -> str:
     return entry.code.hash if entry.code else entry.revision
 
 
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A script's cached function would go by its name, which a worker does not have."""
+        if type(value) is CachedFunction and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _pickled(value: object) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file).dump(value)
+    return file.getvalue()
+
+
 def ship(entry: Entry) -> Shipment:
     plugin, file = registry.plugin_of(entry), file_of(sys.modules.get(entry.module))
     if not entry.code or is_built_in(file):
         return Shipment(entry.name, _version(entry), None, {}, [])
     try:
-        model = plugin or cloudpickle.dumps(entry.arguments)
+        model = plugin or _pickled(entry.arguments)
     except Exception as error:
         raise InputError(f"{entry.name} cannot be sent to a worker. {explain(error)}") from None
     carried = plugin.path if plugin else str(Path(file_of(sys.modules["__main__"])).absolute())
@@ -67,8 +88,8 @@ def _open(shipment: Shipment) -> Entry:
             registry.load_plugin(shipment.model, shipment.folders)
             entry = registry.find(shipment.name)
         else:
-            with Imports(shipment.folders).active():
-                entry = describe(*pickle.loads(shipment.model))
+            with Imports(shipment.folders).active(), fixed_draws():
+                entry = replace(describe(*pickle.loads(shipment.model)), revision=shipment.version)
     _refuse_edits(shipment, set(shipment.files))
     return entry
 
@@ -82,15 +103,17 @@ def received(shipment: Shipment) -> Iterator[Entry]:
     if shipment.name not in _received:
         _received[shipment.name] = shipment, _open(shipment)
     entry = _received[shipment.name][1]
-    before = entry.imports.files if entry.imports else set()
+    late = entry.imports.late if entry.imports else set()
+    late.clear()
     with entry.active():
         yield entry
-    late = entry.imports.files - before if entry.imports else set()
     try:
         _refuse_edits(shipment, late)
     except RuntimeError:
         del _received[shipment.name]
         raise
-    for path in late - shipment.files.keys():
-        message = f"Edits of {Path(path).name} cannot be seen beforehand. After one, add --rerun {entry.name}."
-        warnings.warn(message, stacklevel=1)
+    if unseen := sorted(Path(path).name for path in late - shipment.files.keys()):
+        raise RuntimeError(
+            f"{entry.name} finds {', '.join(unseen)} only as it runs, so stored folds would outlive an edit there. "
+            "Import it at the top of the model's file"
+        )

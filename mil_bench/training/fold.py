@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -13,8 +14,11 @@ from mil_bench.data.dataset import Dataset
 from mil_bench.data.scaling import Scaling, fit_scaling
 from mil_bench.data.splits import Split
 from mil_bench.layers.bagset import BagSet
+from mil_bench.layers.objective import Objective
 from mil_bench.metrics import instance_auc, usual_metrics
 from mil_bench.model import MILModel
+from mil_bench.registry.entry import imports_of
+from mil_bench.registry.plain import PlainModel
 from mil_bench.tasks import TASKS, Task
 from mil_bench.training.devices import repeatably, synchronize
 from mil_bench.training.placement import place_dataset
@@ -62,6 +66,12 @@ class Trained:
     setup_seconds: float
 
 
+def objective_for(model: MILModel, task: Task) -> Objective:
+    """Only a model whose results are marked as reduced may ask for classes that the task lacks, and go on without."""
+    marked = getattr(model, "without_classes", None) is not None or isinstance(model, PlainModel)
+    return replace(task.objective(), may_skip_classes=marked)
+
+
 def train_fold(
     build: Callable[[int, int], MILModel],
     dataset: Dataset,
@@ -77,9 +87,12 @@ def train_fold(
     )
     task = TASKS[dataset.task].fit(dataset, split.train, **settings.recipe.stored())
     watched = split.validation if settings.watch_validation else split.validation[:0]
-    with repeatably(device), seeded(*settings.seed) as random:
+    with repeatably(device), seeded(*settings.seed) as random, ExitStack() as stack:
         model = build(dataset.bags.width, task.width)
-        bags = replace(place_dataset(dataset, scaling, device, model.max_instances), objective=task.objective())
+        stack.enter_context(imports_of(model))
+        bags = replace(
+            place_dataset(dataset, scaling, device, model.max_instances), objective=objective_for(model, task)
+        )
         train, validation = (
             replace(bags.subset(part), labels=task.encode(dataset.labels[part])) for part in (split.train, watched)
         )

@@ -130,7 +130,7 @@ def _info(entry: registry.Entry, given: dict[str, Any], defaults: Mapping[str, A
         entry.name,
         model.display_name,
         given,
-        entry.revision,
+        entry.stored_revision,
         model.graph,
         model.transductive,
         model.variant,

@@ -113,6 +113,18 @@ def test_an_entry_point_may_name_a_module_or_a_bare_class(tmp_path, monkeypatch,
     assert "entry point c does not load" in caplog.text
 
 
+def test_no_model_is_taken_from_an_entry_point_that_fails_or_clashes(tmp_path, monkeypatch, rediscover):
+    (tmp_path / "half_net.py").write_text(HEAD + model_text("half") + "open('absent_weights.pt')")
+    for module in ("first_net", "second_net"):
+        (tmp_path / f"{module}.py").write_text(HEAD + model_text("twice"))
+    info = tmp_path / "nets-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: nets\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[mil_bench.models]\na = half_net\nb = first_net\nc = second_net\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert not {"half", "twice"} & set(mil_bench.list_models())
+
+
 class Plain(nn.Module):
     def __init__(self, in_dim, num_classes):
         super().__init__()
@@ -155,6 +167,45 @@ def test_a_plain_module_takes_labels_and_gives_losses_and_instance_scores():
     torch.testing.assert_close(output.losses, {"extra": sum(alone) / 2})
     assert torch.equal(output.instance_scores, torch.cat(bags)[:, 0]) and model(bags).losses == {}
     assert check_model(Auxiliary)
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        (lambda z: (z, z.sum()), "'item 1' looks like a loss"),
+        (lambda z: (z, {"instance_loss": z[:1]}), "'instance_loss' looks like a loss"),
+        (lambda z: {"logits": z, "instance_scores": torch.ones(4, 2)}, "one value for each of 4 instances"),
+    ],
+)
+def test_a_result_that_would_be_dropped_is_an_error(form, message):
+    class Formed(Plain):
+        def forward(self, bag):
+            return form(super().forward(bag))
+
+    with pytest.raises(ValueError, match=message):
+        registry.entry_of(Formed).create(3, 2)(torch.randn(4, 3))
+
+
+def test_the_attention_of_a_bag_of_one_is_not_taken_for_a_loss():
+    class Attending(Plain):
+        def forward(self, bag):
+            return super().forward(bag), self.net(bag)[:, 0].squeeze()
+
+    assert registry.entry_of(Attending).create(3, 2)(torch.randn(1, 3)).logits.shape == (1, 2)
+
+
+def test_only_a_model_marked_as_reduced_may_skip_what_needs_classes():
+    class ReadsClasses(Packed):
+        def forward(self, bags):
+            logits = bags.mean(self.net(bags.dense))
+            return Output(logits, losses={} if bags.labels is None else {"extra": bags.loss(logits)})
+
+    mil_bench.register("silent")(ReadsClasses)
+    mil_bench.register("marked", without_classes={})(ReadsClasses)
+    bags, targets = list(toy_dataset(8).bags), range(8)
+    with pytest.raises(ValueError, match="declare without_classes"):
+        mil_bench.MILRegressor("silent", epochs=1).fit(bags, targets)
+    assert mil_bench.MILRegressor("marked", epochs=1).fit(bags, targets).predict(bags).shape == (8,)
 
 
 class LossInVain(Plain):
@@ -237,7 +288,7 @@ class WrongShape(Plain):
         (Blind, "learns a planted signal", "was not learned"),
         (NoisyAtEvaluation, "evaluation repeats", "noise"),
         (DividesByLength, "all-zero instances", "not finite"),
-        (LossInVain, "all that it returns is used", "'aux_loss' looks like a loss"),
+        (LossInVain, "trains and returns logits", "'aux_loss' looks like a loss"),
         (LossFirst, "trains and returns logits", "return its logits first"),
         (WrongShape, "trains and returns logits", "not 2 logits"),
     ],
