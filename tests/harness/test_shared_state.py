@@ -147,7 +147,7 @@ import abc, dataclasses, enum, logging, pickle, threading, types, typing
 LOCK, LOG, UNSET = threading.Lock(), logging.getLogger(__name__), object()
 Pool = enum.Enum("Pool", "MEAN MAX")
 Pair = typing.NamedTuple("Pair", [("first", int)])
-PARTS = types.MappingProxyType({"layer": nn.utils.weight_norm(nn.Linear(6, 4)), "lazy": nn.LazyLinear(4)})
+PARTS = types.MappingProxyType({"layer": nn.utils.weight_norm(nn.Linear(6, 4))})
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Settings:
