@@ -32,7 +32,7 @@ from torch import Tensor, nn
 from mil_bench.registry.imports import file_of, is_own
 from mil_bench.sources import is_library
 
-CachedFunction: type = type(lru_cache(print))
+CachedFunction: Any = type(lru_cache(print))
 _WRAPPERS = (staticmethod, classmethod, property, cached_property, partialmethod, MethodType, MappingProxyType)
 _CODE = (ModuleType, type, FunctionType, CachedFunction, *_WRAPPERS)
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque, partial, SimpleNamespace, nn.Module)

@@ -44,7 +44,7 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """A script's cached function would go by its name, which a worker does not have."""
-        if type(value) is CachedFunction and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
+        if isinstance(value, CachedFunction) and (value.__module__ == "__main__" or "<locals>" in value.__qualname__):
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 
