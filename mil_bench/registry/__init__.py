@@ -1,6 +1,5 @@
 """Names to models: the built-in packages, entry points, plug-in files and classes registered by a program."""
 
-import json
 import logging
 import pkgutil
 import sys
@@ -17,6 +16,7 @@ from typing import Any, TypeVar, overload
 
 from torch import nn
 
+from mil_bench.built_in import PACKAGES, pins
 from mil_bench.errors import InputError, unknown
 from mil_bench.metrics import METRICS
 from mil_bench.model import MILModel
@@ -24,8 +24,6 @@ from mil_bench.registry.code_hash import Code, file_digests
 from mil_bench.registry.entry import Entry, describe
 from mil_bench.registry.grids import grid_specs
 from mil_bench.registry.imports import (
-    HOME,
-    PACKAGES,
     Imports,
     built_in_package,
     file_of,
@@ -61,13 +59,6 @@ class Plugin:
 
 _entries: dict[str, Entry] = {}
 _plugins: dict[Imports, Plugin] = {}
-
-
-@cache
-def pins() -> dict[str, dict[str, Any]]:
-    """The built-in models in their order, each with the logits that a test holds it to at its revision."""
-    files = [HOME / package / "pins.json" for package in PACKAGES]
-    return {name: pin for file in files for name, pin in json.loads(file.read_text()).items()}
 
 
 def _code(entry: Entry, ran: Iterable[Path] = ()) -> Code:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from mil_bench.registry.imports import HOME, file_of, is_built_in, is_own
+from mil_bench.built_in import HOME
+from mil_bench.registry.imports import file_of, is_built_in, is_own
 from mil_bench.registry.sharing import shares_state
 from mil_bench.sources import is_library
 from mil_bench.text import digest

@@ -14,11 +14,9 @@ from types import ModuleType
 import numpy as np
 import torch
 
+from mil_bench.built_in import HOME, PACKAGES
 from mil_bench.sources import is_library
 
-HOME = Path(__file__).parents[2]
-# Every module of these is imported. They lie beside `mil_bench`, and import their own files by relative names.
-PACKAGES = ("baselines", "gdfmil")
 _ALIAS = "mil_bench_"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from mil_bench.built_in import pins
 from mil_bench.listings import DOMAINS, catalogue
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.ensemble import ensembles
@@ -61,10 +62,22 @@ def collect(records: Sequence[Record]) -> Comparison:
             notes.append(
                 f"The row of {row.label} mixes revisions or defaults of the model. Run it again on all its datasets."
             )
+    if outdated := [row.label for row in rows.values() if _superseded(row, cells)]:
+        notes.append(
+            f"The scores of {', '.join(outdated)} are from an earlier revision, and today's code gives others. "
+            "Train again before you quote them."
+        )
     found = Comparison(
         records[0].protocol, list(rows.values()), list(columns.values()), cells, tuple(notes), records[0].dataset.task
     )
     return replace(found, ensembles=ensembles(found))
+
+
+def _superseded(row: Row, cells: dict[tuple[Row, Column], Cell]) -> bool:
+    """Whether the row shows a built-in model at a revision below today's."""
+    today = pins().get(row.model.name, {}).get("revision", 0)
+    shown = {cell.records[0].model.revision for (owner, _), cell in cells.items() if owner is row}
+    return any(revision.isdecimal() and int(revision) < today for revision in shown)
 
 
 def _with_doubts(column: Column, records: list[Record]) -> Column:

@@ -17,7 +17,6 @@ from threadpoolctl import threadpool_limits
 from mil_bench import registry
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.splits import Split
-from mil_bench.layers.batch import NO_CLASSES
 from mil_bench.prediction.fitted import keep
 from mil_bench.prediction.saving import to_bytes
 from mil_bench.registry.entry import Entry
@@ -78,6 +77,7 @@ def timed_out(job: Job, timeout: float) -> Outcome:
 def warm_up() -> None:
     """Pay for lazy imports before any clock runs, and keep the garbage collector off what they load."""
     registry.list_models()
+    torch.optim.AdamW([torch.zeros(1, requires_grad=True)])  # the first optimiser imports torch's compiler
     keep_freed_memory()
     gc.freeze()
 
@@ -112,7 +112,6 @@ def _attempt(job: Job, device: torch.device, workers: int) -> Outcome:
         fields["environment"] = environment(device, workers) | fields.get("environment", {})
         record = job.completed(**fields)
         messages = {str(item.message) for item in caught}
-        messages -= {text for text in messages if record.model.reduced and text.startswith(NO_CLASSES)}
         # Through its text, so that a model's notes which cannot be stored fail this fold and not the run.
         return Outcome(Record.from_text(record.to_text()), tuple(messages), model=model)
     except (Exception, SystemExit) as error:

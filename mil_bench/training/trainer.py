@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from mil_bench.data.splits import inner_folds
 from mil_bench.layers.bagset import BagSet
@@ -20,6 +21,11 @@ from mil_bench.training.precision import check_precision, in_precision
 from mil_bench.training.protocols import SCHEDULES, Recipe
 
 FUSED_DEVICES = ("cpu", "cuda", "mps")
+
+
+def _can_be_fused(weight: Tensor) -> bool:
+    """A lazy layer's weight has no shape yet, and will be contiguous."""
+    return (is_lazy(weight) or weight.is_contiguous()) and weight.device.type in FUSED_DEVICES
 
 
 def make_optimizer(model: MILModel, recipe: Recipe) -> torch.optim.Optimizer:
@@ -33,7 +39,7 @@ def make_optimizer(model: MILModel, recipe: Recipe) -> torch.optim.Optimizer:
     if not any(group["params"] for group in optimizer.param_groups):
         raise ValueError("the model has no parameter to train")
     for group in optimizer.param_groups:
-        group["fused"] = all(each.is_contiguous() and each.device.type in FUSED_DEVICES for each in group["params"])
+        group["fused"] = all(map(_can_be_fused, group["params"]))
     return optimizer
 
 

@@ -151,6 +151,14 @@ def test_the_update_is_torchs_for_any_layout_in_memory(name, kind, weight, gradi
     assert stepper.optimizer.param_groups[0]["fused"] == (weight == "plain")
 
 
+def test_a_model_may_have_a_lazy_layer():
+    model = mil_bench.create_model("meanmil", in_dim=12, num_classes=2)
+    model.unused = torch.nn.LazyLinear(2)
+    assert np.isfinite(
+        Stepper(model, mil_bench.BagSet.of(random_bags([2]), [0]), FAIR.recipe, np.random.default_rng(0))()
+    )
+
+
 @pytest.mark.parametrize("name", ["abmil", "dsmil"])
 def test_a_step_split_for_memory_has_the_same_gradient(name):
     model, train = fitted(name, random_bags([3, 40, 5, 2, 30, 4]))

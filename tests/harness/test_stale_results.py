@@ -139,10 +139,10 @@ def test_a_helper_edited_after_the_run_began_is_refused():
 def test_a_feature_file_rewritten_during_a_run_is_refused(monkeypatch):
     monkeypatch.setattr("mil_bench.data.readers.feature_files._CLOCK_STEP_NS", -1)
     for bag in range(4):
-        np.save(f"s{bag}.npy", np.full((2, 3), bag, "f4"))
+        np.save(f"s{bag}.npy", np.full((2, 3), bag + 0.5, "f4"))
     write("slides.csv", "slide_id,label\n" + "".join(f"s{bag},{bag % 2}\n" for bag in range(4)))
     bags = mil_bench.load_dataset("slides.csv", features=".").bags
-    assert bags[1][0, 0] == 1
+    assert bags[1][0, 0] == 1.5
     for bag in (1, 2):  # one that has been read, and one that has not
         np.save("new.npy", np.full((2, 3), 7, "f4"))
         os.replace("new.npy", f"s{bag}.npy")

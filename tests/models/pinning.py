@@ -24,7 +24,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mil_bench import BagSet, registry
-from mil_bench.registry.imports import HOME, PACKAGES
+from mil_bench.built_in import HOME, PACKAGES
 from mil_bench.text import digest
 from mil_bench.training.protocols import FAIR
 from mil_bench.training.trainer import evaluate, prepare, seeded, train_epochs

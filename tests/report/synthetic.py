@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from mil_bench.built_in import pins
 from mil_bench.report import published
 from mil_bench.store.migration import migrate
 from mil_bench.store.record import DatasetInfo, External, ModelInfo, Record, Tuning
@@ -68,12 +69,13 @@ def cell(
     repeats: int = 1,
     options: dict[str, Any] | None = None,
     overrides: dict[str, Any] | None = None,
-    revision: str = "1",
+    revision: str = "",
     fingerprint: str = "",
     skill: float | None = None,
     hardware: str = "Test CPU",
 ) -> list[Record]:
     """Five folds a repeat of one model on one dataset."""
+    revision = revision or str(pins().get(model, {}).get("revision", 1))
     options, overrides = options or {}, overrides or {}
     domain = next((domain for start, domain in DOMAINS.items() if dataset.startswith(start)), "own")
     data = DatasetInfo(dataset, fingerprint or digest(dataset), domain, ["0", "1"], BAGS)

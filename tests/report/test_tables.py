@@ -90,6 +90,12 @@ def test_only_the_newest_version_is_shown():
     assert texts(table(edited + cell(revision="source:b", skill=0)))["ABMIL"]["news.aa"] == "1.000 ± 0.000"
 
 
+def test_a_superseded_revision_is_named():
+    assert "of DKMIL are from an earlier revision" in " ".join(table(cell("dkmil", revision="1") + cell()).notes)
+    for revision in ("", "source:a"):
+        assert "earlier revision" not in " ".join(table(cell("dkmil", revision=revision)).notes)
+
+
 def test_other_data_under_one_name_is_another_column():
     found = table(cell(fingerprint="aaaaaaaa") + cell("dsmil", fingerprint="bbbbbbbb"))
     assert found.header == ["Model", "news.aa (data aaaaaa)", "news.aa (data bbbbbb)"]
