@@ -76,6 +76,23 @@ class MemoryBags:
         return sparse.csr_array(bag) if isinstance(bag, np.ndarray) else bag
 
 
+class UncentredBags:
+    """Bags with their offsets added again, in float64, as a program that loads a file expects them."""
+
+    def __init__(self, centred: Bags, offsets: tuple[float, ...]) -> None:
+        self.centred, self.offsets = centred, offsets
+        self.sizes, self.width, self.fingerprint = centred.sizes, centred.width, centred.fingerprint
+
+    def __len__(self) -> int:
+        return len(self.centred)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.centred[index] + np.array(self.offsets)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
+
+
 class Coordinates(Protocol):
     def __getitem__(self, index: int) -> np.ndarray | None:
         """The n×2 positions of one bag's instances, or None if it has none."""

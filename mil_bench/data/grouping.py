@@ -73,4 +73,13 @@ def with_twins(dataset: Dataset) -> Dataset:
 def copied_bags(first: Dataset, second: Dataset) -> list[str]:
     """The ids of the second cohort's bags that hold a slide with the features of one in the first."""
     known = {slide for own in first.digests for slide in own}
-    return [name for name, own in zip(second.ids, second.digests, strict=False) if known.intersection(own)]
+    copies = {bag for bag, own in enumerate(second.digests) if known.intersection(own)}
+    sizes = np.intersect1d(first.bags.sizes, second.bags.sizes)
+
+    def in_any_order(dataset: Dataset) -> dict[int, str]:
+        alike = np.flatnonzero(np.isin(dataset.bags.sizes, sizes)).tolist()
+        return {bag: _digest_in_any_order(dataset.bags[bag]) for bag in alike}
+
+    known = set(in_any_order(first).values())
+    copies |= {bag for bag, own in in_any_order(second).items() if own in known}
+    return [second.ids[bag] for bag in sorted(copies)]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mil_bench.data.catalogue import JOINED, load_named
-from mil_bench.data.dataset import Dataset
+from mil_bench.data.dataset import Dataset, UncentredBags
 from mil_bench.data.digits import BUILT_IN
 from mil_bench.data.doubts import check_names, settle
 from mil_bench.data.matching import with_classes, with_features
@@ -52,8 +52,13 @@ def reading_options(options: dict[str, Any]) -> ReadOptions:
     return reading
 
 
-def open_dataset(source: Source, data_dir: Source | None, reading: ReadOptions, *, labelled: bool = True) -> Dataset:
+def open_dataset(
+    source: Source | Dataset, data_dir: Source | None, reading: ReadOptions, *, labelled: bool = True
+) -> Dataset:
     """A dataset whose doubts are still to be settled."""
+    if isinstance(source, Dataset):
+        bags = source.bags
+        return replace(source, bags=bags.centred, offsets=bags.offsets) if isinstance(bags, UncentredBags) else source
     first, *others = expand_datasets([source])
     if others:
         raise InputError(f"{source} is a group of datasets. Name one of them, such as {first}.")
@@ -73,13 +78,15 @@ def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bo
     With `labelled=False` a file may lack labels. Raises InputError for any doubt that `accept=` does not name.
     """
     (dataset,) = settle([open_dataset(source, data_dir, reading_options(options), labelled=labelled)])
+    if dataset.offsets:
+        return replace(dataset, bags=UncentredBags(dataset.bags, dataset.offsets), offsets=None)
     return dataset
 
 
 def with_external(dataset: Dataset, test: Source | Dataset, data_dir: Source | None, reading: ReadOptions) -> Dataset:
     """`test` is read as the dataset was, except that it may lack some classes."""
     like = replace(reading, like=dataset.features)
-    other = test if isinstance(test, Dataset) else open_dataset(test, data_dir, like, labelled=False)
+    other = open_dataset(test, data_dir, like, labelled=False)
     if other.task != dataset.task:
         raise InputError(f"{other.name} has labels for {other.task}, and {dataset.name} for {dataset.task}.")
     if not other.labelled.all():

@@ -9,6 +9,7 @@ from mil_bench.data.offsets import Ranges
 from mil_bench.data.options import ReadOptions
 
 if TYPE_CHECKING:
+    from mil_bench.data.dataset import Dataset
     from mil_bench.data.readers.table import Table
 
 
@@ -22,8 +23,10 @@ class Origin:
     event_column: str = ""  # under survival, unless its values are words, which mean the same under both flags
     dropped_events: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of the bags left out for want of a time
     other_times: str = ""  # a value for --time-column that gives those bags a time
+    overruled_times: int = 0  # rows in which a later column of --time-column has another time than the first
     patients: tuple[str, ...] = ()  # with --slide-table, those of the dataset's table
     slide_owners: tuple[str, ...] = ()  # and those of the slide table
     dropped_column: list[np.ndarray] | None = None  # the last one of a MATLAB file, bag by bag
     misfit_coordinates: tuple[str, ...] = ()  # files of coordinates whose shape is not their bag's
+    unjoined: "Dataset | None" = None  # with a bag for each slide, if they were joined by patient
     own_split: "Table | None" = None  # the ids and sides, if the table holds a split

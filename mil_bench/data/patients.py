@@ -48,7 +48,7 @@ def bag_per_group(dataset: Dataset) -> Dataset:
             if not np.array_equal(dataset.labels[first], dataset.labels[other], equal_nan=True):
                 raise InputError(
                     f"{dataset.name}: {dataset.ids[first]!r} and {dataset.ids[other]!r} have different labels, so they "
-                    f"cannot be one bag of {group!r}."
+                    f"cannot be one bag of {group!r}. Under survival or --bag-per-group, the groups must be patients."
                 )
     joined, truth = JoinedBags(dataset.bags, members), dataset.instance_labels
     slides = dataset.slides or [{name: int(size)} for name, size in zip(dataset.ids, dataset.bags.sizes, strict=True)]
@@ -64,6 +64,7 @@ def bag_per_group(dataset: Dataset) -> Dataset:
         coordinates=dataset.coordinates and JoinedCoordinates(dataset.coordinates, members),
         slides=tuple({name: size for member in own for name, size in slides[member].items()} for own in members),
         slide_digests=tuple(tuple(each for member in own for each in digests[member]) for own in members),
+        origin=replace(dataset.origin, unjoined=dataset),
         ties=tuple((group_of[first], group_of[second]) for first, second in dataset.ties),
-        notes=(*dataset.notes, f"each bag is one {dataset.group_column or 'group'}, joined from {len(dataset)} bags"),
+        notes=(*dataset.notes, f"{len(dataset)} bags are joined by {dataset.group_column or 'group'}"),
     )

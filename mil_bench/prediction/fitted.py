@@ -66,7 +66,8 @@ class Fitted:
 
     def doubts(self, dataset: Dataset) -> list[Doubt]:
         """On applying it to these bags. A built-in model keeps its old ways as options, so its code may change."""
-        changed = bool(self.entry.code) and self.entry.revision != self.description.revision
+        saved = self.description.revision  # which some folds' models of format 2 lack
+        changed = bool(self.entry.code and saved) and self.entry.revision != saved
         unplaced = self.description.coordinates and self.model.uses_coordinates and not dataset.coordinates
         return find(["model"], self.description.model, Use(changed, len(dataset) if unplaced else 0))
 

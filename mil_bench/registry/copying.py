@@ -11,7 +11,7 @@ import sys
 from abc import ABCMeta
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache, partial, partialmethod
 from types import (
     CellType,
@@ -53,6 +53,19 @@ def _can_be_copied(value: object) -> bool:
         return type(value) is not object and copy.deepcopy(value) is not value
     except Exception:
         return False
+
+
+@contextmanager
+def _without_subclass_hooks(copies: list[type]) -> Iterator[None]:
+    """`__init_subclass__` ran for the original class, and what it did is copied with the rest."""
+    hooks = {each: vars(each)["__init_subclass__"] for each in copies if "__init_subclass__" in vars(each)}
+    for each in hooks:
+        delattr(each, "__init_subclass__")
+    try:
+        yield
+    finally:
+        for each, hook in hooks.items():
+            setattr(each, "__init_subclass__", hook)  # noqa: B010
 
 
 class Copier:
@@ -173,7 +186,11 @@ class Copier:
             return self._copies[id(cls)]
         first = {name: value for name, value in vars(cls).items() if name in _MADE_WITH_A_CLASS}
         metaclass: Any = type(cls)
-        made = self._copies[id(cls)] = metaclass(cls.__name__, bases, first | {"__qualname__": cls.__qualname__})
+        copied_bases = [
+            self._copies[id(base)] for base in cls.__mro__[1:] if self._copies.get(id(base), base) is not base
+        ]
+        with _without_subclass_hooks(copied_bases):
+            made = self._copies[id(cls)] = metaclass(cls.__name__, bases, first | {"__qualname__": cls.__qualname__})
         for name, value in list(vars(cls).items()):
             if name not in (*first, "_abc_impl") and not isinstance(value, GetSetDescriptorType | MemberDescriptorType):
                 setattr(made, name, self.copy(value))

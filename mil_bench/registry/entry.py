@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import nn
+from torch.nn.parameter import is_lazy
 from torch.utils.weak import WeakIdKeyDictionary
 
 from mil_bench.adapters import TorchMIL
@@ -115,6 +116,8 @@ def imports_of(model: MILModel) -> AbstractContextManager[None]:
 def _refuse_shared_weights(model: MILModel, name: str) -> None:
     """Libraries are not copied, so one of them may still hand the same layer to every model."""
     for place, tensor in [*model.named_parameters(), *model.named_buffers()]:
+        if not is_lazy(tensor) and tensor.is_inference():  # it cannot learn, and counts no changes
+            continue
         if tensor in _given_out and (tensor.requires_grad or tensor._version != _given_out[tensor]):
             raise InputError(
                 f"{name} shares {place} with an earlier model, so it would learn from the test bags of other folds. "

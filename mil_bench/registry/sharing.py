@@ -12,8 +12,8 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 _WRITERS = {"append", "extend", "insert", "add", "update", "setdefault", "pop"}
 _LEARNS_NOTHING = re.compile(
-    r"\w*Loss|Identity|ReLU|LeakyReLU|GELU|SiLU|ELU|Tanh|Sigmoid|Dropout|Path|with_name|resolve|getLogger|device"
-    r"|is_available|getenv|TypeVar|int|float|str|bool|tuple|range|len|min|max|sqrt|log"
+    r"(CrossEntropy|BCE|BCEWithLogits|NLL|MSE|L1|SmoothL1|Huber|KLDiv)Loss|Identity|ReLU|LeakyReLU|GELU|SiLU|ELU|Tanh"
+    r"|Sigmoid|Dropout|Path|with_name|resolve|getLogger|device|is_available|getenv|TypeVar|int|float|str|bool|tuple|range|len|min|max|sqrt|log"
 )
 
 

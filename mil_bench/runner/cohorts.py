@@ -26,7 +26,7 @@ def _load(table: Table, data_dir: Source | None, settings: RunSettings) -> Datas
     if for_test and test is None:
         raise InputError(f"--test-{next(iter(for_test)).replace('_', '-')} needs --test.")
     reading = reading_options(options)
-    dataset = source if isinstance(source, Dataset) else open_dataset(source, data_dir, reading)
+    dataset = open_dataset(source, data_dir, reading)
     accepted = [*reading.accepted, *dataset.origin.options.accepted]
     if settings.allow_shared_groups:
         accepted.append(SHARED_GROUPS)

@@ -43,6 +43,12 @@ def hash_splits(repeats: list[list[Split]], bags: int) -> str:
     return digest([list(map(parts, splits)) for splits in repeats], 8)
 
 
+def _has_groups(dataset: Dataset) -> bool:
+    """A column that only copies each slide's id keeps nothing together."""
+    slides = [name for own in dataset.slides for name in own] if dataset.slides else dataset.ids
+    return bool(dataset.groups) and list(map(bare_name, dataset.groups or ())) != list(map(bare_name, slides))
+
+
 def describe_design(dataset: Dataset) -> dict[str, Any]:
     """What captions say of a dataset. Only what applies is there."""
     design: dict[str, Any] = {}
@@ -54,7 +60,7 @@ def describe_design(dataset: Dataset) -> dict[str, Any]:
         design["accepted"] = dataset.accepted
         source["accept"] = list(dataset.accepted)
     if dataset.domain == "own":
-        design["grouped_by"] = (dataset.group_column or "group") if dataset.groups else ""
+        design["grouped_by"] = (dataset.group_column or "group") if _has_groups(dataset) else ""
     if source:
         design["source"] = source
     if shared := len(parted_groups(dataset, dataset.given_folds or [])):

@@ -91,8 +91,12 @@ def test_a_saved_model_takes_its_offsets_off_new_bags():
     assert main(["predict", "--model", "m", "--dataset", "positives.csv"]) == 0
     assert pd.read_csv("predictions.csv")["class"].mean() > 0.9
 
-    bags = list(values.reshape(60, 3, 1))
+    loaded = mil_bench.load_dataset("t.csv", group_column="mrn")
+    bags = list(loaded.bags)
+    assert np.vstack(bags)[:, 0] == pytest.approx(values, abs=1e-5)
+    assert read(loaded).fingerprint == read("t.csv", group_column="mrn").fingerprint
     fitted = mil_bench.MILClassifier("linear").fit(bags, LABELS)
+    assert fitted.predict(list(mil_bench.load_dataset("positives.csv", labelled=False).bags)).mean() > 0.9
     assert roc_auc_score(LABELS, [fitted.predict_proba([bag])[0, 1] for bag in bags]) > 0.99
 
 

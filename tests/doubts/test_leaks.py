@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mil_bench.runner.design import make_splits
+from mil_bench.runner.design import describe_design, make_splits
 from mil_bench.training.settings import RunSettings
 from tests.doubts.files import IDS, ODD, SIDES, feature_files, instances, read, stopped, table
 
@@ -42,6 +42,17 @@ def test_one_hot_copies_of_several_classes_stop():
 def test_a_copy_of_scattered_ids_stops():
     numbers = SHUFFLED[:60] * 977
     assert stopped(instances(bag=[f"img_{n}" for n in numbers], picture=numbers))[0] == ["id-feature"]
+
+
+def test_joining_slides_hides_no_id():
+    instances(case_id=BAGS // 2, label=BAGS // 30, picture=BAGS)
+    assert stopped("t.csv", bag_per_group=True)[0] == ["id-feature"]
+
+
+def test_an_external_copy_stops_whatever_the_order_of_its_rows():
+    frame = pd.read_csv(instances())
+    frame.assign(bag="other " + frame["bag"])[::-1].to_csv("b.csv", index=False)
+    assert stopped("t.csv", test="b.csv")[0] == ["shared-bags"]
 
 
 def test_copies_of_a_time_an_event_or_a_target_stop():
@@ -91,7 +102,9 @@ def test_identical_bags_on_two_sides_of_a_given_split_stop():
     assert stopped(table(slide_id=IDS, label=ODD, split=SIDES))[0] == ["shared-groups"]
 
 
-@pytest.mark.parametrize("form", ["TCGA-ZZ-90{:02}-01Z-00-DX{}.MADEUP", "C3L-000{:02}-2{}", "patient_0{:02}_node_{}"])
+@pytest.mark.parametrize(
+    "form", ["TCGA-ZZ-90{:02}-01Z-00-DX{}.MADEUP", "C3L-000{:02}-2{}", "11BR0{:02}-e4{}", "patient_0{:02}_node_{}"]
+)
 @pytest.mark.parametrize("case_id", ["none", "copy", "row"])
 def test_a_barcode_gives_the_patient(form, case_id):
     ids = [form.format(patient, slide) for slide in (1, 2) for patient in range(12)]
@@ -102,6 +115,12 @@ def test_a_barcode_gives_the_patient(form, case_id):
     split = table("split.csv", slide_id=ids, split=["train"] * 20 + ["test"] * 4)
     assert stopped("slides.csv", splits=split) == (["shared-groups"], {"allow_shared_groups": True})
     assert "4 groups" in read("slides.csv", splits=split, allow_shared_groups=True).accepted["shared-groups"]
+
+
+def test_a_column_that_copies_the_slide_is_not_called_a_grouping():
+    feature_files()
+    for patients, caption in ((IDS, ""), ([f"p{name}" for name in IDS], "case_id")):
+        assert describe_design(read(table(case_id=patients, slide_id=IDS, label=ODD)))["grouped_by"] == caption
 
 
 def test_the_patients_of_a_split_count():

@@ -49,11 +49,14 @@ def test_times_in_two_columns(given):
     follow_up = [400 + bag if not dead else 5 if bag == 1 else "'--" for bag, dead in enumerate(DEAD)]
     death = [100 + bag if dead else "'--" for bag, dead in enumerate(DEAD)]
     status = np.array(["Alive", "Dead"])[DEAD]
-    table(slide_id=IDS, vital_status=status, days_to_death=death, days_to_last_follow_up=follow_up)
+    times = {"lost_to_followup": "No", "days_to_death": death, "days_to_last_follow_up": follow_up}
+    table(slide_id=IDS, vital_status=status, **times)
     options = {"time_column": given, "event_column": "vital_status"}
     advice = {"time_column": "days_to_death,days_to_last_follow_up"}
     assert stopped("slides.csv", **options) == ([], advice)
     assert stopped("slides.csv", **options, drop_unlabelled=True) == (["dropped-outcome"], advice)
+    reversed_order = {"time_column": "days_to_last_follow_up,days_to_death"}
+    assert stopped("slides.csv", **options | reversed_order) == (["time-order"], advice)
     labels = read("slides.csv", **options | advice).labels
     assert labels.tolist() == [[(100 if dead else 400) + bag, dead] for bag, dead in enumerate(DEAD)]
 
@@ -100,6 +103,13 @@ def test_positions_before_the_features():
         Path(f"features/{name}.svs").mkdir(parents=True)
         np.save(f"features/{name}.svs/features.npy", bag)
     table(slide_id=IDS, label=ODD)
+    table(
+        "joined.csv",
+        case_id=PATIENTS[:6],
+        slide_id=[f"{a};{b}" for a, b in zip(IDS[::2], IDS[1::2], strict=True)],
+        label=ODD[:6],
+    )
+    assert stopped("joined.csv", bag_per_group=True)[0] == ["positions"]
     table("paths.csv", path=[f"/far/{name}.svs/features.npy" for name in IDS], label=ODD)
     for name in ("slides.csv", "paths.csv"):
         assert stopped(name) == (["positions"], {"position_columns": "3"})
@@ -138,6 +148,8 @@ def test_a_word_among_numbers():
     assert read("t.csv", drop_unlabelled=True).labels.tolist() == [0, 1] * 27
     assert read("t.csv", drop_unlabelled=True, accept="word-labels").classes == ("0", "1", "pending")
     instances(label=["benign"] * 6 + labels[6:])  # a class, which must not be dropped
+    assert stopped("t.csv", drop_unlabelled=True) == (["word-labels"], {})
+    instances(label=["other", ""] * 3 + labels[6:])  # the flag may be meant for the blanks alone
     assert stopped("t.csv", drop_unlabelled=True) == (["word-labels"], {})
 
 

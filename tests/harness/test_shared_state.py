@@ -162,11 +162,20 @@ class Base(nn.Module, abc.ABC, typing.Generic[typing.AnyStr]):
     @staticmethod
     def twice(number): return 2 * number
 
+KINDS = {}
+class Kind(nn.Module):
+    def __init_subclass__(cls, key): KINDS[key + cls.suffix] = cls
+class Same(Kind, key="sa"):
+    suffix = "me"
+    def forward(self, bag): return bag
+
 class Block(Base[str]):
     def __init__(self, settings=Settings(), unset=UNSET):
         super().__init__()
         assert pickle.loads(pickle.dumps(settings)) == Settings() and settings.pool is Pool.MEAN and unset is UNSET
-        self.layers = nn.Sequential(*PARTS.values())
+        self.layers = nn.Sequential(KINDS["same"](), *PARTS.values())
+        with torch.inference_mode():
+            self.register_buffer("fixed", torch.ones(1))
     def forward(self, bag):
         with LOCK:
             LOG.debug("forward")
@@ -200,3 +209,4 @@ def test_code_that_shares_nothing_keeps_its_key():
     top = "import logging\nLOG = logging.getLogger()\nSIZES = {'width': 4}\nrecords = mil_bench.run('digits', 'net')"
     init = "self.layers = []; self.layers.append(nn.Linear(in_dim, SIZES['width']))"
     assert not shares_state([model(top, "recipe = {'lr': 0.1}", ", act=nn.ReLU()", init)])
+    assert shares_state([model("CENTRES = CenterLoss()", init="self.layer = CENTRES")])

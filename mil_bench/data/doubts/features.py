@@ -4,6 +4,7 @@ import numpy as np
 
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.doubts.checks import Finding, doubt
+from mil_bench.data.patients import JoinedBags
 from mil_bench.data.readers.checks import listing
 
 _HUGE = 1e18  # the square of a larger value overflows float32
@@ -23,6 +24,7 @@ def huge_values(dataset: Dataset) -> Finding | None:
 
 @doubt("single-rows", "training")
 def single_rows(dataset: Dataset) -> Finding | None:
+    dataset = dataset.origin.unjoined or dataset
     if dataset.origin.layout != "instances" or dataset.bags.sizes.max() > 1:
         return None
     return Finding(
@@ -42,12 +44,15 @@ def _leading_whole_columns(bag: np.ndarray) -> int:
 @doubt("positions", "training")
 def positions(dataset: Dataset) -> Finding | None:
     """Tiles have whole positions, no two the same, and most stand in a row or a column with another."""
-    if dataset.origin.layout != "files" or dataset.origin.options.position_columns or dataset.slides:
+    if dataset.origin.layout != "files" or dataset.origin.options.position_columns:
         return None
+    slides = dataset.bags
+    while isinstance(slides, JoinedBags):
+        slides = slides.whole
     count, in_line, tiles = 4, 0, 0
     sampled = []
-    for index in np.unique(np.linspace(0, len(dataset) - 1, _SAMPLE).astype(int)):
-        bag = dataset.bags[int(index)]
+    for index in np.unique(np.linspace(0, len(slides) - 1, _SAMPLE).astype(int)):
+        bag = slides[int(index)]
         count = min(count, _leading_whole_columns(bag))
         if count < 2:
             return None

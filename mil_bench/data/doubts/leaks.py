@@ -167,6 +167,7 @@ def _numbers_them(values: np.ndarray, names: Sequence[str], column: str, columns
 @doubt("id-feature", "training")
 def id_feature(dataset: Dataset) -> Finding | None:
     """Ids are often given out class by class."""
+    dataset = dataset.origin.unjoined or dataset
     found = [
         feature
         for feature, values, columns in _bag_level(dataset)

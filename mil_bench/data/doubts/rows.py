@@ -8,9 +8,10 @@ import numpy as np
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.doubts.checks import Finding, doubt
 from mil_bench.data.readers.checks import listing
-from mil_bench.data.readers.labels import WORD_LABELS, folded, names_a_class, words_among_numbers
+from mil_bench.data.readers.columns import time_names
+from mil_bench.data.readers.labels import WORD_LABELS, can_be_dropped, folded, words_among_numbers
 from mil_bench.data.readers.names import patient_in
-from mil_bench.data.readers.outcomes import advice_on_times, lopsided
+from mil_bench.data.readers.outcomes import EVENT_TIME, FOLLOW_UP, advice_on_times, lopsided
 from mil_bench.data.readers.table import name_key
 
 _SAYS_CENSORED = re.compile(r"(?<!un)(?<!not)(?<!non)cens|alive|living|survived|survivor|noevent")
@@ -26,8 +27,8 @@ def word_labels(dataset: Dataset) -> Finding | None:
         return None
     bags = np.isin(dataset.labels, [dataset.classes.index(word) for word in words]).sum()
     remedy = "If it means that the label is not known, leave those bags out with --drop-unlabelled"
-    if any(map(names_a_class, words)):
-        remedy = "If it means one of the numbers, write that number in its place."
+    if dataset.origin.options.drop_unlabelled or not all(can_be_dropped(word, False) for word in words):
+        remedy = "If it means one of the numbers, write that in its place. If it means that none is known, blank it."
     return Finding(f"the labels are numbers, but {bags:,} bags have {listing(words)} as a class of its own", remedy)
 
 
@@ -71,6 +72,19 @@ def dropped_outcome(dataset: Dataset) -> Finding | None:
     return Finding(
         f"--drop-unlabelled leaves out {len(dropped):,} bags ({counts}): {listing(dataset.dropped, 3)}",
         advice_on_times(dataset.origin),
+    )
+
+
+@doubt("time-order", "dataset")
+def time_order(dataset: Dataset) -> Finding | None:
+    if not (rows := dataset.origin.overruled_times):
+        return None
+    first, *others = time_names(dataset.origin.options)
+    if EVENT_TIME.search(first) or not FOLLOW_UP.search(first) or not any(map(EVENT_TIME.search, others)):
+        return None
+    return Finding(
+        f"in {rows:,} rows the time is taken from {first!r}, although {listing(others)} has another",
+        f"Name the time of the event first: --time-column {shlex.quote(','.join([*others, first]))}",
     )
 
 

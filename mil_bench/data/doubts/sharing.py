@@ -21,7 +21,8 @@ def shared_groups(dataset: Dataset) -> Finding | None:
     what = f"groups ({dataset.group_column or 'group'})" if dataset.groups else "sets of identical bags"
     return Finding(
         f"its split has {len(parted):,} {what} on both sides, such as {listing(examples)}, which inflates the scores",
-        "Use --folds 5 in place of this split. To match a published one all the same, add --allow-shared-groups",
+        "For folds that keep them together, give --folds 5 and no --splits. "
+        "To match a published split all the same, add --allow-shared-groups",
     )
 
 

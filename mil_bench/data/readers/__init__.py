@@ -37,10 +37,10 @@ def _read(path: Path, options: ReadOptions, labelled: bool) -> Dataset:
         table, joined = join_slides(table, options)
     else:  # only a table with a column of labels for each side holds its bags side by side
         table = (table.named(WIDE_KEYS) and stacked(table)) or with_first_row(table, options)
-    table = with_one_time_column(table, options, labelled)
+    table, overruled = with_one_time_column(table, options, labelled)
     by_file = options.features or options.slide_table or file_column(table) is not None
     dataset = (read_bag_table if by_file else read_instances)(table, options, labelled)
-    return replace(dataset, origin=replace(dataset.origin, **joined))
+    return replace(dataset, origin=replace(dataset.origin, overruled_times=overruled, **joined))
 
 
 def _offsets_note(dataset: Dataset) -> list[str]:

@@ -29,7 +29,9 @@ _POSITIVE = re.compile(
     r"tumou?r|cancer|malignant|abnormal|diseased?|present|true|yes|dead|deceased|high|mut(ant|ated)?|msi.*|dmmr"
     r"|.*\+|(.*[ _-])?pos(itive)?|high[ _-].*|.*[ _-](high|mut(ant|ated)?)"
 )
-_CLASS_WORDS = frozenset({"no", "none", "false", "neg", "absent", "low", "other"})
+_NOT_YET_KNOWN = re.compile(
+    r"pending|await|^tb[acd]$|^nd$|unlabel|unsure|uncertain|unclear|determin|equivocal|not done"
+)
 WORD_LABELS = "word-labels"  # the doubt; where it is accepted, words among numbers are classes
 
 Label = Decimal | str | None
@@ -107,10 +109,15 @@ def words_among_numbers(texts: Iterable[str]) -> list[str]:
     return words if len(numbers) >= 2 else []
 
 
-def names_a_class(word: str) -> bool:
-    """Whether a word is one that classes go by, such as `benign`, and so stands for no missing label."""
+def can_be_dropped(word: str, beside_missing: bool) -> bool:
+    """Whether --drop-unlabelled takes a word among numbers for a missing label.
+
+    Beside labels that are plainly missing, the flag may be meant for those alone, so the word must say that it is one.
+    """
     plain = folded(word)
-    return bool(_ALWAYS_NEGATIVE.fullmatch(plain) or _POSITIVE.fullmatch(plain) or plain in _CLASS_WORDS)
+    if _NOT_YET_KNOWN.search(plain):
+        return True
+    return not (beside_missing or _NEGATIVE.fullmatch(plain) or _POSITIVE.fullmatch(plain))
 
 
 def unlabelled_texts(texts: Sequence[str], options: ReadOptions) -> list[str]:
@@ -118,7 +125,7 @@ def unlabelled_texts(texts: Sequence[str], options: ReadOptions) -> list[str]:
     missing = [text for text in dict.fromkeys(texts) if is_missing(text)]
     if WORD_LABELS in options.accepted:
         return missing
-    return missing + [word for word in words_among_numbers(texts) if not names_a_class(word)]
+    return missing + [word for word in words_among_numbers(texts) if can_be_dropped(word, bool(missing))]
 
 
 def refuse_missing(texts: Sequence[str], where: Callable[[int], str], options: ReadOptions, advice: str = "") -> None:

@@ -13,7 +13,9 @@ _ENDING = re.compile(rf"(\.ome)?{_ENDINGS}$", re.IGNORECASE)
 # A semicolon always parts the slides of a cell. Ids may hold the other marks, so those count only between files.
 _BETWEEN_SLIDES = re.compile(rf"\s*;\s*|({_ENDINGS})[\s,|]+|[,|]\s*(?=/)", re.IGNORECASE)
 # Public cohorts whose slides are named after the patient: TCGA, CPTAC and CAMELYON17.
-_PATIENT = re.compile(r"(TCGA-[A-Z\d]{2}-[A-Z\d]{4}|C3[LN]-\d{5})(?![A-Z\d])|patient_\d+(?=_node_\d)", re.IGNORECASE)
+_PATIENT = re.compile(
+    r"(TCGA-[A-Z\d]{2}-[A-Z\d]{4}|C3[LN]-\d{5}|\d\d(BR|CO|OV)\d{3})(?![A-Z\d])|patient_\d+(?=_node_\d)", re.IGNORECASE
+)
 FILE_IN_FOLDER = ("features", "feats", "embeddings")  # as in <slide>/features.npy
 
 

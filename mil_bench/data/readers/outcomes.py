@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +27,8 @@ _SEEN = {
 }
 _SET = {label_value(text): bool(place % 2) for place, text in enumerate(["0", "1", "false", "true", "no", "yes"])}
 _TIME_NAME = re.compile(r"day|week|month|year|time|follow", re.IGNORECASE)
-_FOLLOW_UP = re.compile(r"follow|contact|alive", re.IGNORECASE)
-_EVENT_TIME = re.compile(r"death|event|relapse|recur|progress", re.IGNORECASE)
+FOLLOW_UP = re.compile(r"follow|contact|alive", re.IGNORECASE)
+EVENT_TIME = re.compile(r"death|event|relapse|recur|progress", re.IGNORECASE)
 
 
 def missing_rows(table: Table, column: int) -> np.ndarray:
@@ -35,23 +36,29 @@ def missing_rows(table: Table, column: int) -> np.ndarray:
     return np.array([is_missing(text) for text in texts])[codes]
 
 
-def with_one_time_column(table: Table, options: ReadOptions, labelled: bool) -> Table:
-    """For `--time-column a,b`: the table with a column of that name, which holds the first of them that is set."""
+def with_one_time_column(table: Table, options: ReadOptions, labelled: bool) -> tuple[Table, int]:
+    """For `--time-column a,b`: the table with a column of that name, which holds the first of them that is set.
+
+    Also gives the number of rows in which a later column has another time.
+    """
     names = time_names(options)
     if len(names) < 2 or options.time_column in table.names:
-        return table
+        return table, 0
     if not labelled and not any(table.named({name_key(name)}) for name in names):
-        return table
+        return table, 0
     first, *others = (find_column(table, name, "--time-column")[0] for name in names)
     times = table.strings(first)
     unset = missing_rows(table, first)
+    overruled = np.zeros(len(table), bool)
     for column in others:
+        differs = pc.not_equal(times, table.strings(column)).to_numpy(zero_copy_only=False)
+        overruled |= ~unset & ~missing_rows(table, column) & differs
         times = pc.if_else(pa.array(unset), table.strings(column), times)
         unset &= missing_rows(table, column)
     renamed, columns = list(table.names), list(table.columns)
     renamed[first] = str(options.time_column)
     columns[first] = times
-    return replace(table, names=renamed, columns=columns, unwanted=(*table.unwanted, *others))
+    return replace(table, names=renamed, columns=columns, unwanted=(*table.unwanted, *others)), int(overruled.sum())
 
 
 def other_times(table: Table, time: int, seen: bool) -> str:
@@ -59,9 +66,12 @@ def other_times(table: Table, time: int, seen: bool) -> str:
 
     `seen` says whether they had the event. The time of the event must come first, as a patient may have both.
     """
-    wanted = _EVENT_TIME if seen else _FOLLOW_UP
+    wanted = EVENT_TIME if seen else FOLLOW_UP
     for column, name in enumerate(table.names):
-        if _TIME_NAME.search(name) and wanted.search(name) and missing_rows(table, column).mean() < 0.5:
+        if not (_TIME_NAME.search(name) and wanted.search(name) and table.is_plain(column)):
+            continue
+        texts, codes = table.coded(column)
+        if np.array([isinstance(label_value(text), Decimal) for text in texts])[codes].mean() > 0.5:
             return f"{name},{table.names[time]}" if seen else f"{table.names[time]},{name}"
     return ""
 
@@ -71,7 +81,7 @@ def advice_on_times(origin: Origin) -> str:
     start = "They are of one outcome, so leaving them out would bias every score."
     if origin.other_times:
         return f"{start} Their times are in another column: give --time-column {shlex.quote(origin.other_times)}"
-    return f"{start} Fill them in, or if their times are in another column, name both: --time-column A,B"
+    return f"{start} Fill them in, or name a second column of times, the event's first: --time-column A,B"
 
 
 def read_targets(table: Table, column: int, options: ReadOptions) -> np.ndarray:
