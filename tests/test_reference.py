@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 
 import mil_bench
+from mil_bench import registry
 from mil_bench.cli import main
 from mil_bench.store.folder import REFERENCE, load_timings
 from mil_bench.training.protocols import PROTOCOLS
@@ -93,7 +94,8 @@ def test_the_readme_shows_the_leading_rows_of_the_summary():
 
 def test_the_manual_shows_the_leading_rows_under_tuning():
     table = pd.read_csv(REPORTS / "tuned/tables/tuning-acc.csv").sort_values(["Rank by family, tuned", "Model"])
-    leading = table.iloc[:8, [0, 1, 2, 4, 5]].to_numpy()
+    columns = [f"{what}, {when}" for what in ("Mean of families", "Rank by family") for when in ("default", "tuned")]
+    leading = table[["Model", *columns]].to_numpy()[:8]
     rows = ["{}|{:.3f}|{:.3f}|{:.2f}|{:.2f}".format(*row).split("|") for row in leading]
     assert manual_table("| Model | Mean, default") == rows
 
@@ -146,6 +148,14 @@ def test_true_ties_share_their_rank(records):
 def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path):
     copy = shutil.copytree(ROOT / "results/tuning", tmp_path / "tuning")
     command = [sys.executable, ROOT / "benchmarks/choose_defaults.py", "--results", copy]
+    stored = {record.model.name: record.model.revision for record in mil_bench.load_results(copy)}
+    neural = [name for name in mil_bench.list_models("all") if registry.find(name).model_class.gradient_steps]
+    revised = [name for name in neural if stored[name] != registry.find(name).revision]
+    assert (
+        re.findall(r"`(\w+)`", re.search(r".*before their last revision", (ROOT / "docs/protocols.md").read_text())[0])
+        == revised
+    )
+    command += ["--models", *(name for name in neural if name not in revised)]
     assert subprocess.run(command, check=True, timeout=300, capture_output=True).stderr.count(b", 0 to train") == 6
 
 

@@ -74,7 +74,10 @@ def load_listed(listing: Listing, folder: Path) -> Dataset:
         dataset = read_matlab(path, ReadOptions(), instance_labels=listing.domain == "news")
     else:
         dataset = read_file(path, ReadOptions())
-    return replace(dataset, name=listing.name, domain=listing.domain, classes=("0", "1"), notes=(), origin=Origin())
+    # A benchmark is split as it was published: where two of its bags are equal, they are still two molecules or texts.
+    return replace(
+        dataset, name=listing.name, domain=listing.domain, classes=("0", "1"), notes=(), ties=(), origin=Origin()
+    )
 
 
 def files_of(name: str) -> list[Listing]:

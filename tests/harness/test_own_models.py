@@ -370,8 +370,8 @@ def test_the_harness_names_no_model():
         found += [path.relative_to(ROOT).as_posix() for node in texts if re.search(rf"\b({names})\b", str(node.value))]
     # A download's address, the packages to import, and the comparison with the paper's own figures.
     assert sorted(found) == [
+        "mil_bench/built_in.py",
         "mil_bench/data/catalogue.py",
-        "mil_bench/registry/imports.py",
         "mil_bench/report/published/__init__.py",
         "mil_bench/report/sections/versus_paper.py",
     ]

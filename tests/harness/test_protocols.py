@@ -152,7 +152,7 @@ def test_the_update_is_torchs_for_any_layout_in_memory(name, kind, weight, gradi
 
 
 def test_a_model_may_have_a_lazy_layer():
-    model = mil_bench.create_model("meanmil", in_dim=12, num_classes=2)
+    model = mil_bench.create_model("meanmil", in_dim=12, num_classes=2).double()
     model.unused = torch.nn.LazyLinear(2)
     assert np.isfinite(
         Stepper(model, mil_bench.BagSet.of(random_bags([2]), [0]), FAIR.recipe, np.random.default_rng(0))()

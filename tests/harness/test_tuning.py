@@ -12,7 +12,6 @@ import mil_bench
 from harness.support import NEURAL, toy_dataset
 from mil_bench import InputError, registry
 from mil_bench.data.dataset import MemoryBags
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.scaling import fit_scaling
 from mil_bench.metrics import merit
 from mil_bench.report.collect import collect
@@ -78,7 +77,7 @@ def test_trials_go_outwards_and_a_small_space_is_filled_up(slow):
 @pytest.mark.parametrize(("folds", "fits"), [(5, 10), (2, 6)])
 def test_inner_fits_never_train_or_validate_on_the_outer_test_bags(folds, fits):
     data, settings = toy_dataset(60, groups=tuple(str(i // 2) for i in range(60))), RunSettings("tuned", folds)
-    planned = list(plan_tuning([data], [parse_spec("abmil", FAIR, {})], settings, ReadOptions()))
+    planned = list(plan_tuning([data], [parse_spec("abmil", FAIR, {})], settings))
     assert len({job.record.key for fold in planned for job in fold.first_jobs()[1:]}) == 4 * fits
     for fold in planned:
         outer = fold.refits[0].split

@@ -40,7 +40,7 @@ class Toy(nn.Module):
         while (folder / "hold").exists() and len((folder / "started").read_text().split()) > 3:
             time.sleep(0.05)
         if (folder / "leak").exists() and len((folder / "started").read_text().split()) == 2:
-            Toy.leaked = b"x" * 400_000_000
+            os.leaked = b"x" * 400_000_000  # the class itself is a copy that goes with its fold
             time.sleep(1.1)
         if (folder / "poison").exists():
             (folder / "poison").unlink()
