@@ -4,8 +4,8 @@ Departure: the official code covers MNIST bags alone, so the one-layer encoder, 
 the softmax output follow the MIL_BASELINE framework.
 """
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear, tanh, xavier
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register

@@ -9,8 +9,8 @@ Both follow MILLET's code. Departures: the encoder is ABMIL's single layer, and 
 
 from torch import Tensor
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear, evidence, tanh
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output
 from mil_bench.registry import register

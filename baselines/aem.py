@@ -9,9 +9,9 @@ input. The weight is constant, as in the released code.
 
 import torch
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import InputLinear
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output
 from mil_bench.registry import register

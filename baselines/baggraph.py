@@ -18,9 +18,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mil_bench.layers.bagset import BagSet
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.batch import Bag, Batch
 from mil_bench.layers.basic import Dropout, InputLinear, as_logits, evidence, logit_count, xavier
-from mil_bench.layers.batch import Bag, Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold, require
 from mil_bench.registry import register

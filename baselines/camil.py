@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import InputLinear, xavier
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import nearest, neighbor_sum, positions, precise
 from mil_bench.layers.nystrom import WIDTH, NystromAttention
 from mil_bench.layers.products import Linear, linear

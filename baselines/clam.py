@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import Dropout, InputLinear, of_main_class
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import gather_rows
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output

@@ -27,9 +27,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.attention import QueryAttention
 from mil_bench.layers.basic import InputLinear, RowDropout
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.nystrom import WIDTH, NystromAttention
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output

@@ -4,8 +4,8 @@ The prediction is the second stream's, as by the official default. Departure: th
 the official code for the classical datasets has one sigmoid output.
 """
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import InputLinear, of_main_class, tanh
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import gather_rows
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output

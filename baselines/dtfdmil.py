@@ -15,10 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.attention import GatedScores
-from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.basic import Dropout, InputLinear
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, require
 from mil_bench.registry import register

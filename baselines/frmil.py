@@ -16,10 +16,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.attention import QueryAttention
-from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.basic import InputLinear
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.grid import SquareGrid
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, TrainingFold

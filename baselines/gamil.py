@@ -6,9 +6,9 @@ that GDF-MIL's authors released.
 
 import torch
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import Dropout, InputLinear, tanh, xavier
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, require
 from mil_bench.registry import register

@@ -16,8 +16,8 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import InputLinear, xavier
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear, linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output, require
 from mil_bench.registry import register

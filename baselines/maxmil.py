@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from mil_bench.layers.batch import Batch
+from mil_bench.batches.batch import Batch
 from mil_bench.registry import register
 
 from .meanmil import MeanMIL

@@ -5,8 +5,8 @@ A classical pooling baseline with no single source; the widths and dropout are t
 
 from torch import Tensor
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear, evidence, xavier
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output
 from mil_bench.registry import register

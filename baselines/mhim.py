@@ -19,9 +19,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mil_bench.layers.bagset import BagSet
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear, xavier
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output, TrainingFold, require
 from mil_bench.registry import register

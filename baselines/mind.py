@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mil_bench.layers.batch import Batch
+from mil_bench.batches.batch import Batch
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear, as_logits, evidence, logit_count, xavier
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output, require
 from mil_bench.registry import register

@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mil_bench.layers.batch import Batch
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.neighbors import distances, precise
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mil_bench.layers.bagset import BagSet
-from mil_bench.layers.batch import Batch
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.neighbors import distances
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.registry import register

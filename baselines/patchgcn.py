@@ -10,9 +10,9 @@ is left out. The official task is survival; classes get cross-entropy.
 import torch
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import Dropout, InputLinear
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import nearest, positions
 from mil_bench.layers.products import Linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output

@@ -19,9 +19,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
+from mil_bench.batches.layout import join
 from mil_bench.layers.basic import Dropout, as_logits, logit_count, tanh
-from mil_bench.layers.batch import Batch
-from mil_bench.layers.layout import join
 from mil_bench.layers.narrowing import Narrowing
 from mil_bench.layers.neighbors import distances
 from mil_bench.layers.products import Linear

@@ -7,8 +7,8 @@ no MIL experiment, so the training is the suite's. The instance score is the see
 
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output, require
 from mil_bench.registry import register

@@ -11,8 +11,8 @@ output for each class where there are more than two; and a graph by features in 
 import torch
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import InputLinear, as_logits, logit_count, tanh
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import neighbor_sum, symmetric_graph
 from mil_bench.layers.products import Linear, linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output, require

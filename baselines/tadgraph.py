@@ -30,10 +30,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
+from mil_bench.batches.layout import Layout
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import Dropout, InputLinear
-from mil_bench.layers.batch import Batch
-from mil_bench.layers.layout import Layout
 from mil_bench.layers.neighbors import gather_rows, nearest, neighbor_sum
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output

@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear, xavier
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.grid import SquareGrid
 from mil_bench.layers.nystrom import WIDTH, NystromAttention
 from mil_bench.layers.products import Linear

@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear, tanh
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import best_matches, gather_rows, neighbor_sum
 from mil_bench.layers.products import Linear
 from mil_bench.model import MILModel, Output, require

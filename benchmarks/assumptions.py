@@ -12,10 +12,10 @@ from pathlib import Path
 import pandas as pd
 from joblib import Parallel, delayed
 
-from mil_bench.assumptions import check_assumptions
-from mil_bench.files import write_whole
-from mil_bench.text import digest
-from mil_bench.training.protocols import FAIR
+from mil_bench.checks.assumptions import check_assumptions
+from mil_bench.common.files import write_whole
+from mil_bench.common.text import digest
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training.specs import Spec, parse_spec, parse_specs
 
 

@@ -19,17 +19,17 @@ from tabulate import tabulate
 
 import mil_bench
 from mil_bench import registry
-from mil_bench.checking import check_spec
+from mil_bench.checks.contract import check_spec
 from mil_bench.metrics import merit
 from mil_bench.runner.local import default_workers, run_locally
 from mil_bench.runner.plan import plan
 from mil_bench.runner.pool import Pool
 from mil_bench.runner.stored import Stored
 from mil_bench.runner.work import Work
+from mil_bench.settings.protocols import FAIR
+from mil_bench.settings.run import RunSettings
 from mil_bench.tasks import Classification
-from mil_bench.training.protocols import FAIR
 from mil_bench.training.search import nearby
-from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import Spec, parse_spec, parse_specs
 
 DATASETS = ("news.cg", "news.ra", "web1", "mutagenesis2")  # none is among the paper's 24, and the last is dense

@@ -33,9 +33,9 @@ from mil_bench.data.dataset import MemoryBags
 from mil_bench.prediction.fitted import keep
 from mil_bench.prediction.saving import load_model, save_model
 from mil_bench.report import published
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training.devices import CPU, find_device, hardware, repeatably
 from mil_bench.training.fold import FoldSettings, record_fields, train_fold
-from mil_bench.training.protocols import FAIR
 from mil_bench.training.specs import parse_spec
 from mil_bench.training.trainer import evaluate, prepare, seeded
 

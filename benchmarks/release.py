@@ -18,8 +18,8 @@ from pathlib import Path
 from measuring import show
 
 from mil_bench import load_results
+from mil_bench.catalogue.datasets import catalogue
 from mil_bench.data.catalogue import data_folder
-from mil_bench.listings import catalogue
 
 ROOT = Path(__file__).parents[1]
 

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from torchmil import models
 
 from mil_bench import BagSet, load_dataset
-from mil_bench.layers.layout import Layout
+from mil_bench.batches.layout import Layout
 from mil_bench.layers.nystrom import NystromAttention
 from mil_bench.training.devices import hardware
 

@@ -25,9 +25,9 @@ import psutil
 from measuring import become_worker, milliseconds, prepared, show, stepper_for, training_bags
 
 from mil_bench import Dataset, InputError, list_models, load_dataset, load_results
+from mil_bench.batches.reading import ReadAhead
 from mil_bench.data.dataset import MemoryBags
 from mil_bench.data.readers.feature_files import FileBags
-from mil_bench.layers.reading import ReadAhead
 from mil_bench.registry import find
 from mil_bench.training.devices import CPU
 from mil_bench.training.memory import peak_mb, reset_peak

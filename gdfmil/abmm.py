@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mil_bench.layers.batch import Batch
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.neighbors import precise
 from mil_bench.layers.products import Linear
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mil_bench.layers.layout import Layout
+from mil_bench.batches.layout import Layout
 from mil_bench.layers.neighbors import best_matches, neighbor_sum
 from mil_bench.layers.products import Linear
 

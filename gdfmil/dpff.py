@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.layout import Layout
 from mil_bench.layers.attention import GatedScores
 from mil_bench.layers.basic import Dropout
-from mil_bench.layers.layout import Layout
 from mil_bench.layers.products import Linear
 
 

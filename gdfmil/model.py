@@ -12,8 +12,8 @@ other bags nor on the order of the instances. `noise_at_evaluation=true`, as und
 
 import torch.nn.functional as F
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import Dropout, InputLinear
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear
 from mil_bench.model import DEFAULT_SPACE, MILModel, Output, require
 from mil_bench.registry import register

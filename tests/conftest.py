@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from mil_bench import registry
+from mil_bench.catalogue.datasets import catalogue
 from mil_bench.data.catalogue import data_folder
-from mil_bench.listings import catalogue
 from mil_bench.metrics import METRICS
 
 torch.set_num_threads(1)

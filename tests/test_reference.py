@@ -17,8 +17,8 @@ import pytest
 import mil_bench
 from mil_bench import registry
 from mil_bench.cli import main
+from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.folder import REFERENCE, load_timings
-from mil_bench.training.protocols import PROTOCOLS
 from mil_bench.training.specs import parse_spec
 
 ROOT = Path(__file__).parents[1]

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import as_logits
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import CHUNK_PAIRS, precise
 from mil_bench.model import TrainingFold
 

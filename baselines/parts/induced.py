@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from mil_bench.layers.layout import Layout
+from mil_bench.batches.layout import Layout
 
 
 def learned_rows(count: int, width: int) -> nn.Parameter:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from mil_bench import __version__
 from mil_bench.cli import check, compare, download, listing, pack, predict, report, table, timing, train
 from mil_bench.cli.arguments import Parser, program
-from mil_bench.errors import InputError, unknown
+from mil_bench.common.errors import InputError, unknown
 
 COMMANDS = {
     "report": report,

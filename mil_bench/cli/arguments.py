@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mil_bench.data.options import READING_FLAGS
-from mil_bench.errors import InputError, unknown
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.settings.reading import READING_FLAGS
 
 
 def program() -> str:
@@ -131,7 +131,7 @@ def report_failures(records: list[Any], results: str) -> int:
 @contextmanager
 def model_faults() -> Iterator[None]:
     """Turn an exception inside a model into one line that says where it arose."""
-    from mil_bench.sources import explain
+    from mil_bench.common.sources import explain
 
     try:
         yield

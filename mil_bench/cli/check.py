@@ -3,8 +3,8 @@
 import argparse
 
 from mil_bench.cli import arguments
-from mil_bench.data.options import TASK_NAMES
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
+from mil_bench.settings.reading import TASK_NAMES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from mil_bench.assumptions import check_assumptions
-    from mil_bench.checking import check_spec
-    from mil_bench.training.protocols import FAIR
+    from mil_bench.checks.assumptions import check_assumptions
+    from mil_bench.checks.contract import check_spec
+    from mil_bench.settings.protocols import FAIR
     from mil_bench.training.specs import parse_specs
 
     own = arguments.load_plugins(args)

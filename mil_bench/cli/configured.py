@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mil_bench.cli.arguments import split_commas
-from mil_bench.config import read_config
-from mil_bench.data.options import READING_FLAGS
-from mil_bench.errors import InputError, unknown
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.settings.config import read_config
+from mil_bench.settings.reading import READING_FLAGS
 
 
 def apply_config(args: argparse.Namespace) -> None:

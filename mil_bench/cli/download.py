@@ -3,7 +3,7 @@
 import argparse
 
 from mil_bench.cli import arguments
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

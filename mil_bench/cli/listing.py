@@ -25,9 +25,9 @@ def _models(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, lis
 
 
 def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
+    from mil_bench.catalogue.datasets import catalogue, groups
     from mil_bench.data.catalogue import JOINED, data_folder
     from mil_bench.data.digits import BUILT_IN
-    from mil_bench.listings import catalogue, groups
 
     rows: list[list[object]] = [["name", "domain", "bags", "positive", "instances", "features", "set", "file"]]
     for own in (load() for load in BUILT_IN.values()):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mil_bench.cli import arguments
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     import numpy as np
 
+    from mil_bench.common.files import check_writable
     from mil_bench.data.doubts import settle
     from mil_bench.data.loading import open_dataset, reading_options
-    from mil_bench.files import check_writable
     from mil_bench.prediction.outputs import (
         check_output,
         describe_scores,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mil_bench.cli import arguments
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 if TYPE_CHECKING:
     from mil_bench.store.record import Record

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from mil_bench.cli import arguments
 from mil_bench.cli.report import add_selection, selected
-from mil_bench.errors import InputError
-from mil_bench.files import write_whole
+from mil_bench.common.errors import InputError
+from mil_bench.common.files import write_whole
 
 if TYPE_CHECKING:
     from mil_bench.store.record import Record

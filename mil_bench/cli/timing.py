@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mil_bench.cli import arguments
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +33,9 @@ def execute(args: argparse.Namespace) -> int:
     from mil_bench.runner.cohorts import load_cohorts
     from mil_bench.runner.local import fault_in_a_worker
     from mil_bench.runner.timing import time_models
+    from mil_bench.settings.protocols import PROTOCOLS
+    from mil_bench.settings.run import RunSettings
     from mil_bench.training.devices import find_devices
-    from mil_bench.training.protocols import PROTOCOLS
-    from mil_bench.training.settings import RunSettings
     from mil_bench.training.specs import parse_specs
 
     if args.epochs < 1:

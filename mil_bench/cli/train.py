@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from mil_bench.cli import arguments
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,9 +26,9 @@ def execute(args: argparse.Namespace) -> int:
     from mil_bench.data.loading import open_dataset, reading_options
     from mil_bench.prediction.fitted import fit_model
     from mil_bench.prediction.saving import check_destination, save_model
+    from mil_bench.settings.protocols import FAIR
+    from mil_bench.settings.run import RunSettings
     from mil_bench.training.devices import find_device
-    from mil_bench.training.protocols import FAIR
-    from mil_bench.training.settings import RunSettings
     from mil_bench.training.specs import parse_specs
 
     settings = RunSettings(

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pooch
 
+from mil_bench.catalogue.datasets import Listing, catalogue, groups
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset, MemoryBags
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.origin import Origin
 from mil_bench.data.readers import read_file
 from mil_bench.data.readers.matlab import read_matlab
-from mil_bench.errors import InputError
-from mil_bench.listings import Listing, catalogue, groups
+from mil_bench.settings.reading import ReadOptions
 
 # The commit matters: later ones lack the folder.
 ADDRESS = (

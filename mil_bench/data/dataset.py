@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from scipy import sparse
 
+from mil_bench.common.text import digest
 from mil_bench.data.offsets import Features
 from mil_bench.data.origin import Origin
-from mil_bench.text import digest
 
 if TYPE_CHECKING:
     from mil_bench.data.splits import Split

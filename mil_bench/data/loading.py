@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from mil_bench.catalogue.datasets import catalogue, groups
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.common.values import plain
 from mil_bench.data.catalogue import JOINED, load_named
 from mil_bench.data.dataset import Dataset, UncentredBags
 from mil_bench.data.digits import BUILT_IN
 from mil_bench.data.doubts import check_names, settle
 from mil_bench.data.matching import with_classes, with_features
-from mil_bench.data.options import READING_FLAGS, ReadOptions
 from mil_bench.data.readers import read_file
-from mil_bench.errors import InputError, unknown
-from mil_bench.listings import catalogue, groups
-from mil_bench.values import plain
+from mil_bench.settings.reading import READING_FLAGS, ReadOptions
 
 Source = str | os.PathLike[str]
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.offsets import Features
 from mil_bench.data.readers.labels import label_value
-from mil_bench.errors import InputError
 
 
 def _in_order(dataset: Dataset, known: Sequence[str], given: Sequence[str]) -> Dataset:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mil_bench.data.offsets import Ranges
-from mil_bench.data.options import ReadOptions
+from mil_bench.settings.reading import ReadOptions
 
 if TYPE_CHECKING:
     from mil_bench.data.dataset import Dataset

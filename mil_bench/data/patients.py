@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
+from mil_bench.common.text import digest
 from mil_bench.data.dataset import Bags, Coordinates, Dataset, MemoryBags
-from mil_bench.errors import InputError
-from mil_bench.text import digest
 
 
 class JoinedBags:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mil_bench.common.text import digest
 from mil_bench.data.dataset import Bags, Coordinates, Dataset
-from mil_bench.text import digest
 
 
 class SubsampledBags:

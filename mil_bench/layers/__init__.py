@@ -1,5 +1,1 @@
-"""What models share: packed batches, pooling, attention and neighbour search."""
-
-from mil_bench.layers.basic import InputLinear
-
-__all__ = ["InputLinear"]
+"""The layers that models share: pooling, attention, neighbour search and quick products."""

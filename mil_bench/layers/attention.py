@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from mil_bench.batches.layout import Layout, join
 from mil_bench.layers.basic import Dropout, tanh
-from mil_bench.layers.layout import Layout, join
 from mil_bench.layers.products import Linear
 
 

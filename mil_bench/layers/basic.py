@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mil_bench.layers.batch import Batch
-from mil_bench.layers.layout import Layout
+from mil_bench.batches.batch import Batch
+from mil_bench.batches.layout import Layout
 from mil_bench.layers.products import linear
 
 _SMALL = 4096  # below this many values, the extra calls of a fast path cost more than they save

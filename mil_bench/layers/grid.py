@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mil_bench.layers.layout import Layout, join
+from mil_bench.batches.layout import Layout, join
 
 
 class _Depthwise(torch.autograd.Function):

@@ -6,8 +6,8 @@ import scipy.sparse
 import torch
 from torch import Tensor, nn
 
-from mil_bench.layers.bagset import BagSet
-from mil_bench.layers.batch import Batch
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.batch import Batch
 
 WIDE_ABOVE, NARROW_WIDTH = 512, 256
 _LARGEST_GRAM = 4096

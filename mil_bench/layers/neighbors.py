@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mil_bench.layers.batch import Batch
-from mil_bench.layers.layout import Layout, join
+from mil_bench.batches.batch import Batch
+from mil_bench.batches.layout import Layout, join
 
 CHUNK_PAIRS = 2**23
 WITHOUT_FLOAT64 = {"mps"}

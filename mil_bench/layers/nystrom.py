@@ -25,8 +25,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mil_bench.batches.layout import Layout, join
 from mil_bench.layers.attention import map_by_head
-from mil_bench.layers.layout import Layout, join
 from mil_bench.layers.products import Linear, linear, recurring_products
 
 WIDTH, HEADS, LANDMARKS, KERNEL, STEPS = 512, 8, 256, 33, 6

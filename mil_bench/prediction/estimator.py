@@ -9,16 +9,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.doubts import check_names, settle
 from mil_bench.data.offsets import Features, Ranges, as_field, centred, choose_offsets
-from mil_bench.errors import InputError
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import from_bytes, to_bytes
 from mil_bench.report.published import PROPOSED
+from mil_bench.settings.protocols import FAIR
+from mil_bench.settings.run import SEED, RunSettings
 from mil_bench.training.devices import find_device
-from mil_bench.training.protocols import FAIR
-from mil_bench.training.settings import SEED, RunSettings
 from mil_bench.training.specs import parse_spec
 
 

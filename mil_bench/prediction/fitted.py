@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mil_bench.batches.bagset import BagSet
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.doubts import Doubt, find
 from mil_bench.data.doubts.models import Use
@@ -17,16 +19,14 @@ from mil_bench.data.offsets import Features
 from mil_bench.data.scaling import Scaling
 from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import SubsampledBags, subsample
-from mil_bench.errors import InputError
-from mil_bench.layers.bagset import BagSet
 from mil_bench.layers.basic import of_main_class
 from mil_bench.model import MILModel
 from mil_bench.registry.entry import Entry
+from mil_bench.settings.protocols import FAIR, Recipe
 from mil_bench.tasks import TASKS, Task
 from mil_bench.training.devices import repeatably
 from mil_bench.training.fold import FoldSettings, Trained, train_fold
 from mil_bench.training.placement import place_dataset
-from mil_bench.training.protocols import FAIR, Recipe
 from mil_bench.training.specs import Spec, for_task, refuse_large_bags
 from mil_bench.training.trainer import evaluate, seeded
 

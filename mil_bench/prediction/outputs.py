@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
+from mil_bench.common.files import check_writable, write_whole
+from mil_bench.common.text import slug, to_cell
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.matching import with_classes
-from mil_bench.errors import InputError
-from mil_bench.files import check_writable, write_whole
 from mil_bench.metrics import usual_metrics
 from mil_bench.tasks import TASKS, Task
-from mil_bench.text import slug, to_cell
 
 _HEADERS = ("id,class,p_", *(f"id,{task.columns[0]}" for task in TASKS.values() if task.columns))
 

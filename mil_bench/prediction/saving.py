@@ -11,13 +11,21 @@ import safetensors.torch
 import torch
 
 from mil_bench import registry
+from mil_bench.common.errors import InputError
+from mil_bench.common.files import (
+    INCOMING,
+    check_writable,
+    files_under,
+    move_incoming,
+    newest,
+    write_whole,
+    written_together,
+)
+from mil_bench.common.sources import explain
+from mil_bench.common.text import plain_name
 from mil_bench.data.scaling import Scaling
-from mil_bench.errors import InputError
-from mil_bench.files import INCOMING, check_writable, files_under, move_incoming, newest, write_whole, written_together
 from mil_bench.prediction.fitted import Description, Fitted
-from mil_bench.sources import explain
 from mil_bench.tasks import TASKS
-from mil_bench.text import plain_name
 
 FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"

@@ -16,14 +16,14 @@ from typing import Any, TypeVar, overload
 
 from torch import nn
 
-from mil_bench.built_in import PACKAGES, pins
-from mil_bench.errors import InputError, unknown
+from mil_bench.catalogue.models import PACKAGES, pins
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.common.sources import explain
+from mil_bench.common.text import digest, plain_name
 from mil_bench.metrics import METRICS
 from mil_bench.model import MILModel
-from mil_bench.registry.code_hash import Code, file_digests
-from mil_bench.registry.entry import Entry, describe
-from mil_bench.registry.grids import grid_specs
-from mil_bench.registry.imports import (
+from mil_bench.plugins.code_hash import Code, file_digests
+from mil_bench.plugins.imports import (
     Imports,
     built_in_package,
     file_of,
@@ -32,8 +32,8 @@ from mil_bench.registry.imports import (
     is_built_in,
     is_own,
 )
-from mil_bench.sources import explain
-from mil_bench.text import digest, plain_name
+from mil_bench.registry.entry import Entry, describe
+from mil_bench.registry.grids import grid_specs
 
 log = logging.getLogger(__name__)
 ModuleClass = TypeVar("ModuleClass", bound=type[nn.Module])

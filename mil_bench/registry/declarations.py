@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from mil_bench.errors import InputError
-from mil_bench.values import plain
+from mil_bench.common.errors import InputError
+from mil_bench.common.values import plain
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,16 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.utils.weak import WeakIdKeyDictionary
 
-from mil_bench.adapters import TorchMIL
-from mil_bench.errors import InputError, unknown
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.common.sources import explain, is_library
 from mil_bench.model import MILModel
+from mil_bench.model.adapters import TorchMIL
+from mil_bench.plugins.code_hash import Code
+from mil_bench.plugins.copying import Copier
+from mil_bench.plugins.imports import Imports, file_of, is_built_in, own_modules
 from mil_bench.registry import declarations
-from mil_bench.registry.code_hash import Code
-from mil_bench.registry.copying import Copier
 from mil_bench.registry.declarations import Declarations
-from mil_bench.registry.imports import Imports, file_of, is_built_in, own_modules
 from mil_bench.registry.plain import PlainModel
-from mil_bench.sources import explain, is_library
 
 _CALLED_BY_THE_HARNESS = (
     "__call__",

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from mil_bench.errors import InputError, unknown
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.common.sources import explain
+from mil_bench.common.text import spec_text
 from mil_bench.registry.entry import Entry
-from mil_bench.sources import explain
-from mil_bench.text import spec_text
 
 
 def refusal(entry: Entry, values: Mapping[str, Any]) -> str | None:

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import as_logits
-from mil_bench.layers.batch import Batch
 from mil_bench.model import MILModel, Output
 
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mil_bench.listings import families
+from mil_bench.catalogue.datasets import families
 from mil_bench.report.cells import Comparison
 from mil_bench.report.render.escape import latex
 

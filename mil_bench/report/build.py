@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mil_bench.common.text import slug
 from mil_bench.report.collect import by_protocol
 from mil_bench.report.context import Context
 from mil_bench.report.drawing import figure_files
@@ -28,7 +29,6 @@ from mil_bench.report.sections import (
 )
 from mil_bench.report.selection import check_metrics, shown_metrics, stored_models, versus_spec
 from mil_bench.store.record import Record
-from mil_bench.text import slug
 
 
 def build(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from mil_bench.listings import catalogue, families
+from mil_bench.catalogue.datasets import catalogue, families
 from mil_bench.metrics import METRICS, withheld, withheld_note
 from mil_bench.report.bootstrap import RESAMPLES
 from mil_bench.report.cells import Column, Comparison

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mil_bench.listings import DOMAINS, families
+from mil_bench.catalogue.datasets import DOMAINS, families
 from mil_bench.metrics import METRICS, settled, withheld
 from mil_bench.report.divergence import diverged
 from mil_bench.store.record import ModelInfo, Record

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from mil_bench.built_in import pins
-from mil_bench.listings import DOMAINS, catalogue
+from mil_bench.catalogue.datasets import DOMAINS, catalogue
+from mil_bench.catalogue.models import pins
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.ensemble import ensembles
 from mil_bench.store.record import Record

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from mil_bench.common.text import slug
 from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS, usual_metrics, withheld, withheld_note
 from mil_bench.report import captions
 from mil_bench.report.cells import Cell, Column, Comparison
@@ -16,7 +17,6 @@ from mil_bench.report.divergence import diverged
 from mil_bench.report.render.tables import csv_text
 from mil_bench.store.folder import Folders, load_results
 from mil_bench.store.record import Record
-from mil_bench.text import slug
 
 Split = dict[tuple[int, int], list[tuple[str, ...]]]  # for each repeat and fold: its test bags, or its bags and sides
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from mil_bench.common.text import digest
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.collect import collect
 from mil_bench.report.divergence import diverged
 from mil_bench.store.record import Record
-from mil_bench.text import digest
 
 
 def _on_external(record: Record) -> Record:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from mil_bench.errors import InputError
-from mil_bench.files import write_whole
+from mil_bench.common.errors import InputError
+from mil_bench.common.files import write_whole
 
 MANIFEST = ".manifest"  # the files that the last report wrote, one a line
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from mil_bench.errors import unknown
+from mil_bench.common.errors import unknown
+from mil_bench.common.text import plain_name
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, stats
 from mil_bench.report.bibliography import Bibliography
@@ -13,7 +14,6 @@ from mil_bench.report.ranking import Ranking
 from mil_bench.report.references import DIVERGED, marks, meanings
 from mil_bench.report.scores import problems, score_entry, with_best, with_marks
 from mil_bench.report.sections.intervals import paired_difference
-from mil_bench.text import plain_name
 
 WORSE, BETTER = "•", "◦"
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mil_bench.config import config_text
 from mil_bench.report.cells import Comparison
+from mil_bench.settings.config import config_text
 
 
 def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:

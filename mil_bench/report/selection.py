@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from mil_bench import listings
-from mil_bench.errors import InputError, unknown
-from mil_bench.listings import DOMAINS
+from mil_bench.catalogue import datasets as listings
+from mil_bench.catalogue.datasets import DOMAINS
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.common.text import plain_name, split_outside_brackets
 from mil_bench.metrics import METRICS, metric_names, usual_metrics
 from mil_bench.report.cells import Comparison
 from mil_bench.store.record import ModelInfo, Record
-from mil_bench.text import plain_name, split_outside_brackets
 
 IMBALANCE = 0.65
 

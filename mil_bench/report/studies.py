@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from mil_bench.common.text import slug
 from mil_bench.report.cells import Comparison, Row
 from mil_bench.report.collect import grouped
-from mil_bench.text import slug
 
 FEW = 3  # so many variants and settings of one model can stay in the main comparison without swamping it
 

@@ -21,8 +21,8 @@ import torch
 from filelock import FileLock, Timeout
 from joblib.externals.loky import BrokenProcessPool
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
-from mil_bench.errors import InputError
 from mil_bench.runner.job import Job, Outcome, Running, execute, timed_out, warm_up
 from mil_bench.runner.local import DIED_TWICE, TRIES
 from mil_bench.runner.process import Worker

@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mil_bench.config import shareable, with_paths
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.doubts import settle
 from mil_bench.data.doubts.sharing import SHARED_GROUPS
 from mil_bench.data.loading import Source, expand_datasets, open_dataset, reading_options, with_external
 from mil_bench.data.origin import Origin
 from mil_bench.data.readers.splits import with_given_folds
-from mil_bench.errors import InputError
 from mil_bench.runner.design import hash_splits
-from mil_bench.training.settings import RunSettings
+from mil_bench.settings.config import shareable, with_paths
+from mil_bench.settings.run import RunSettings
 
 Table = dict[str, Any]  # `path`, and the flags that a config may give one dataset
 

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from mil_bench.config import shareable
+from mil_bench.common.errors import InputError
+from mil_bench.common.text import digest
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.grouping import copied_bags
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.labels import folded
 from mil_bench.data.readers.names import bare_name
 from mil_bench.data.splits import Split, parted_groups, with_validation
-from mil_bench.errors import InputError
+from mil_bench.settings.config import shareable
+from mil_bench.settings.protocols import PROTOCOLS
+from mil_bench.settings.run import FOLDS, RunSettings
 from mil_bench.store.record import External
 from mil_bench.tasks import TASKS
-from mil_bench.text import digest
-from mil_bench.training.protocols import PROTOCOLS
-from mil_bench.training.settings import FOLDS, RunSettings
 
 
 def make_splits(dataset: Dataset, settings: RunSettings) -> list[list[Split]]:

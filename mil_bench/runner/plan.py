@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from mil_bench.common.text import digest
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.scaling import large_features
 from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import subsample
+from mil_bench.plugins.shipping import ship
 from mil_bench.registry.plain import PlainModel
-from mil_bench.registry.shipping import ship
 from mil_bench.runner.costs import amounts, fold_seconds
 from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits
 from mil_bench.runner.job import Job, now
+from mil_bench.settings.protocols import FAIR, PROTOCOLS, Recipe
+from mil_bench.settings.run import RunSettings
 from mil_bench.store.record import DatasetInfo, Record
 from mil_bench.tasks import TASKS
-from mil_bench.text import digest
 from mil_bench.training.fold import FoldSettings
-from mil_bench.training.protocols import FAIR, PROTOCOLS, Recipe
-from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import Spec, for_task, refuse_large_bags
 
 

@@ -14,11 +14,11 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from mil_bench.common.text import spec_text
 from mil_bench.metrics import usual_metrics
 from mil_bench.runner.costs import is_known
 from mil_bench.runner.job import Job, Outcome, Running
 from mil_bench.store.record import TIMING, TRIAL, Record
-from mil_bench.text import spec_text
 
 LONG_SECONDS = 60
 OVERDUE_SECONDS, OVERDUE_FACTOR = 60, 10  # a fold is overdue beyond both: this long, and this many times its forecast

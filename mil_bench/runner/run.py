@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from mil_bench import registry
+from mil_bench.common.errors import InputError
+from mil_bench.common.files import check_writable
+from mil_bench.common.text import plain_name
+from mil_bench.common.values import number, plain, whole_number
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.loading import Source, reading_options
-from mil_bench.errors import InputError
-from mil_bench.files import check_writable
 from mil_bench.metrics import metric_names
 from mil_bench.report import write_report
 from mil_bench.report.references import own_model_warnings
@@ -27,16 +29,14 @@ from mil_bench.runner.pool import Pool
 from mil_bench.runner.stored import Stored
 from mil_bench.runner.tuning import plan_tuning
 from mil_bench.runner.work import Work
+from mil_bench.settings.protocols import PROTOCOLS
+from mil_bench.settings.run import SEED, RunSettings
 from mil_bench.store import folder as store
 from mil_bench.store.record import Record
 from mil_bench.tasks import TASKS
-from mil_bench.text import plain_name
 from mil_bench.training.devices import CPU, check_device_name, find_devices
 from mil_bench.training.precision import check_precision
-from mil_bench.training.protocols import PROTOCOLS
-from mil_bench.training.settings import SEED, RunSettings
 from mil_bench.training.specs import Spec, for_task, parse_specs
-from mil_bench.values import number, plain, whole_number
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 from mil_bench.store.folder import REFERENCE, Store, save
 from mil_bench.store.record import TRIAL, Record
 

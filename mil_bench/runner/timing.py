@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from mil_bench.common.text import digest
 from mil_bench.data.dataset import Dataset
 from mil_bench.runner.job import Job
 from mil_bench.runner.local import run_locally
@@ -13,10 +14,9 @@ from mil_bench.runner.plan import plan
 from mil_bench.runner.pool import Pool
 from mil_bench.runner.stored import Stored
 from mil_bench.runner.work import Work
+from mil_bench.settings.run import RunSettings
 from mil_bench.store.record import TIMING, Record
-from mil_bench.text import digest
 from mil_bench.training.devices import CPU, hardware
-from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import Spec
 
 

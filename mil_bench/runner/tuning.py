@@ -9,17 +9,17 @@ from itertools import islice
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
+from mil_bench.common.text import digest
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.splits import Split, inner_folds
-from mil_bench.errors import InputError
 from mil_bench.metrics import merit
 from mil_bench.runner.job import TIMED_OUT, Job, now
 from mil_bench.runner.plan import plan
+from mil_bench.settings.run import TRIALS, RunSettings
 from mil_bench.store.record import TRIAL, ModelInfo, Record, Tuning
 from mil_bench.tasks import TASKS
-from mil_bench.text import digest
 from mil_bench.training.search import nearby
-from mil_bench.training.settings import TRIALS, RunSettings
 from mil_bench.training.specs import Spec, for_task
 
 INNER_FOLDS = 3  # where the outer folds cannot serve

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from mil_bench.files import check_writable, move_incoming, new_draft, publish, written_together
+from mil_bench.common.files import check_writable, move_incoming, new_draft, publish, written_together
 from mil_bench.prediction.saving import holds_intact_model, holds_model, read_model, rename_features, write_model
 from mil_bench.runner.job import Job, Running
 from mil_bench.runner.plan import in_order

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from mil_bench.errors import InputError
-from mil_bench.files import files_under, move_incoming, newest, write_whole
+from mil_bench.common.errors import InputError
+from mil_bench.common.files import files_under, move_incoming, newest, write_whole
+from mil_bench.common.text import slug
 from mil_bench.store.record import TIMING, TRIAL, NewerFormatError, Record
-from mil_bench.text import slug
 
 Folders = str | PathLike[str] | Iterable[str | PathLike[str]]
 REFERENCE = Path(__file__).parents[1] / "reference"  # the study that ships in the package

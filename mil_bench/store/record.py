@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mil_bench.common.text import digest, spec_text
 from mil_bench.metrics import METRICS, Metric
 from mil_bench.store.migration import migrate
-from mil_bench.text import digest, spec_text
 
 FORMAT = 2
 TRIAL = "trial"  # the protocol of the fits behind a tuned fold. They are stored for reuse, and are no results.

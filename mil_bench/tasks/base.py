@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
-from mil_bench.errors import InputError
 
 if TYPE_CHECKING:  # reading and splitting data needs no torch
     from torch import Tensor
 
-    from mil_bench.layers.objective import Objective
+    from mil_bench.batches.objective import Objective
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
-from mil_bench.errors import InputError
 from mil_bench.tasks.base import Task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mil_bench.layers.objective import Objective
+    from mil_bench.batches.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Classification(Task):
         return labels.astype(np.int64)
 
     def objective(self) -> "Objective":
-        from mil_bench.layers.objective import CROSS_ENTROPY, Objective
+        from mil_bench.batches.objective import CROSS_ENTROPY, Objective
 
         def weighted(outputs: "Tensor", labels: "Tensor") -> "Tensor":
             return CROSS_ENTROPY.each(outputs, labels) * outputs.new_tensor(self.weights)[labels]

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
-from mil_bench.errors import InputError
 from mil_bench.tasks.base import Task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mil_bench.layers.objective import Objective
+    from mil_bench.batches.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Regression(Task):
         return (labels - self.mean) / self.deviation
 
     def objective(self) -> "Objective":
-        from mil_bench.layers.objective import Objective
+        from mil_bench.batches.objective import Objective
 
         return Objective(lambda outputs, targets: (outputs[:, -1] - targets).square(), has_classes=False)
 

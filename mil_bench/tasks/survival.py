@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
-from mil_bench.errors import InputError
 from mil_bench.metrics import concordance
 from mil_bench.tasks.base import Task
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from mil_bench.layers.objective import Objective
+    from mil_bench.batches.objective import Objective
 
 BINS = 4
 
@@ -93,7 +93,7 @@ class Survival(Task):
         )
 
     def objective(self) -> "Objective":
-        from mil_bench.layers.objective import Objective
+        from mil_bench.batches.objective import Objective
 
         return Objective(hazard_losses if self.edges else cox_losses, has_classes=False, couples_bags=not self.edges)
 

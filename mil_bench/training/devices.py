@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from mil_bench import __version__
-from mil_bench.errors import InputError, unknown
+from mil_bench.common.errors import InputError, unknown
 
 CPU = torch.device("cpu")
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for `repeatably`; read at cuBLAS's first use

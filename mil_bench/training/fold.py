@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.objective import Objective
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.scaling import Scaling, fit_scaling
 from mil_bench.data.splits import Split
-from mil_bench.layers.bagset import BagSet
-from mil_bench.layers.objective import Objective
 from mil_bench.metrics import instance_auc, usual_metrics
 from mil_bench.model import MILModel
 from mil_bench.registry.entry import imports_of
 from mil_bench.registry.plain import PlainModel
+from mil_bench.settings.protocols import Protocol, Recipe
 from mil_bench.tasks import TASKS, Task
 from mil_bench.training.devices import repeatably, synchronize
 from mil_bench.training.placement import place_dataset
-from mil_bench.training.protocols import Protocol, Recipe
 from mil_bench.training.trainer import Trace, prepare, seeded, train_epochs
 
 

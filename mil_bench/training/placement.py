@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from mil_bench.batches.bagset import BATCH_INSTANCES, BagSet
+from mil_bench.batches.batch import Bag, CacheBudget, SparseRows
+from mil_bench.batches.reading import OnDisk, ReadAhead
 from mil_bench.data.dataset import Bags, Dataset, MemoryBags
 from mil_bench.data.scaling import Scaling
-from mil_bench.layers.bagset import BATCH_INSTANCES, BagSet
-from mil_bench.layers.batch import Bag, CacheBudget, SparseRows
-from mil_bench.layers.reading import OnDisk, ReadAhead
 
 RESIDENT_BYTES = 2**30
 

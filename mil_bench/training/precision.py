@@ -11,9 +11,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from mil_bench.errors import InputError
+from mil_bench.batches.batch import Batch
+from mil_bench.common.errors import InputError
 from mil_bench.layers.basic import InputLinear
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.products import Linear, bfloat16_linear
 
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from mil_bench.common.values import plain
 from mil_bench.model import DEFAULT_SPACE
-from mil_bench.training.protocols import FAIR
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training.specs import RefusedOptions, Spec, parse_spec
-from mil_bench.values import plain
 
 _MOST_REFUSED = 1000
 

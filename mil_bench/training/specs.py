@@ -11,15 +11,15 @@ from itertools import product
 from typing import Any
 
 from mil_bench import registry
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.common.text import plain_name, spec_text, split_outside_brackets
+from mil_bench.common.values import number, plain, whole_number
 from mil_bench.data.dataset import Dataset
-from mil_bench.errors import InputError, unknown
 from mil_bench.model import MILModel
 from mil_bench.registry.grids import refusal
 from mil_bench.registry.plain import PlainModel
+from mil_bench.settings.protocols import Protocol, Recipe
 from mil_bench.store.record import ModelInfo
-from mil_bench.text import plain_name, spec_text, split_outside_brackets
-from mil_bench.training.protocols import Protocol, Recipe
-from mil_bench.values import number, plain, whole_number
 
 RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay", "warmup", "rescale")  # any model takes these
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from mil_bench.batches.bagset import BagSet
 from mil_bench.data.splits import inner_folds
-from mil_bench.layers.bagset import BagSet
 from mil_bench.model import MILModel, Output, TrainingFold
+from mil_bench.settings.protocols import SCHEDULES, Recipe
 from mil_bench.training.devices import synchronize
 from mil_bench.training.precision import check_precision, in_precision
-from mil_bench.training.protocols import SCHEDULES, Recipe
 
 FUSED_DEVICES = ("cpu", "cuda", "mps")
 

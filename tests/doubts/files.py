@@ -10,7 +10,7 @@ import pytest
 
 from mil_bench import InputError
 from mil_bench.runner.cohorts import load_cohorts
-from mil_bench.training.settings import RunSettings
+from mil_bench.settings.run import RunSettings
 
 IDS, ODD = [f"s{index:02}" for index in range(12)], np.arange(12) % 2
 DEAD = (np.arange(12) % 3 > 0).astype(int)

@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 import mil_bench
 from mil_bench import InputError
 from mil_bench.cli import main
-from mil_bench.config import read_config
 from mil_bench.data.doubts.checks import CHECKS
+from mil_bench.settings.config import read_config
 from tests.doubts.files import IDS, ODD, SIDES, feature_files, instances, read, table
 
 LABELS = np.arange(60) % 2

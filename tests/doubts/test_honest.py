@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mil_bench import load_dataset
+from mil_bench.catalogue.datasets import catalogue
 from mil_bench.data.catalogue import data_folder
-from mil_bench.listings import catalogue
 from tests.doubts.files import read, table
 
 EXAMPLES = Path(__file__).parents[2] / "datasets" / "examples"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mil_bench.runner.design import describe_design, make_splits
-from mil_bench.training.settings import RunSettings
+from mil_bench.settings.run import RunSettings
 from tests.doubts.files import IDS, ODD, SIDES, feature_files, instances, read, stopped, table
 
 BAGS = np.arange(60)

@@ -37,7 +37,7 @@ def test_a_version_1_model_predicts_what_it_did():
 def test_former_names_still_work():
     from mil_bench.apply.estimator import MILClassifier  # where released pickles look for it
 
-    from mil_bench.layers.batch import Allowance, Batch, CacheBudget
+    from mil_bench.batches.batch import Allowance, Batch, CacheBudget
 
     batch = Batch.of(random_bags([2, 3]))
     assert (MILClassifier, Allowance, Batch.times) == (mil_bench.MILClassifier, CacheBudget, Batch.project)

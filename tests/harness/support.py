@@ -16,7 +16,7 @@ import torch
 import mil_bench
 from mil_bench import registry
 from mil_bench.data.dataset import Dataset, MemoryBags
-from mil_bench.training.protocols import FAIR
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training.trainer import prepare
 
 ROOT = Path(__file__).parents[2]

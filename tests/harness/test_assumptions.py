@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mil_bench.assumptions import TESTS, generate, judge
+from mil_bench.checks.assumptions import TESTS, generate, judge
 from mil_bench.cli import main
 
 

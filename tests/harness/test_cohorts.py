@@ -20,10 +20,10 @@ from mil_bench.data.patients import bag_per_group
 from mil_bench.data.scaling import Scaling
 from mil_bench.data.subsampling import subsample
 from mil_bench.runner.plan import plan
+from mil_bench.settings.protocols import FAIR
+from mil_bench.settings.run import RunSettings
 from mil_bench.tasks import Classification
 from mil_bench.training.placement import place_dataset
-from mil_bench.training.protocols import FAIR
-from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import parse_specs
 
 QUICK = {"epochs": 3, "device": "cpu", "jobs": 1}

@@ -12,9 +12,9 @@ from harness.support import CPU, MODELS, NEURAL, fitted, random_bags, recipe_of,
 from mil_bench import BagSet, registry
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import load_model, save_model
+from mil_bench.settings.protocols import FAIR, PAPER
 from mil_bench.training.fold import FoldSettings, run_fold
 from mil_bench.training.precision import in_precision
-from mil_bench.training.protocols import FAIR, PAPER
 from mil_bench.training.specs import parse_spec
 from mil_bench.training.trainer import Stepper, evaluate
 

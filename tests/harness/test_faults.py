@@ -110,7 +110,7 @@ def test_a_killed_rerun_loses_no_fold_and_no_model(run):
 def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file(tmp_path):
     (tmp_path / "record.json").write_text("old")
     code = (
-        "import os, sys, pathlib; from mil_bench.files import write_whole\n"
+        "import os, sys, pathlib; from mil_bench.common.files import write_whole\n"
         "os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
         "write_whole(pathlib.Path(sys.argv[1]), b'new')"
     )

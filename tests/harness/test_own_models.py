@@ -15,7 +15,7 @@ from harness.support import ROOT, outcomes, toy_dataset
 from mil_bench import InputError, MILModel, Output, check_model, registry
 from mil_bench.cli import main
 from mil_bench.report.selection import select
-from mil_bench.training.protocols import FAIR
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training.specs import parse_specs
 
 pytestmark = pytest.mark.usefixtures("own_registry")
@@ -370,7 +370,7 @@ def test_the_harness_names_no_model():
         found += [path.relative_to(ROOT).as_posix() for node in texts if re.search(rf"\b({names})\b", str(node.value))]
     # A download's address, the packages to import, and the comparison with the paper's own figures.
     assert sorted(found) == [
-        "mil_bench/built_in.py",
+        "mil_bench/catalogue/models.py",
         "mil_bench/data/catalogue.py",
         "mil_bench/report/published/__init__.py",
         "mil_bench/report/sections/versus_paper.py",

@@ -13,16 +13,16 @@ import mil_bench
 from harness.support import CPU, fitted, random_bags, toy_dataset
 from mil_bench import InputError
 from mil_bench.data.dataset import MemoryBags
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.splits import with_given_folds
 from mil_bench.data.scaling import fit_scaling
 from mil_bench.data.splits import inner_folds, with_validation
 from mil_bench.data.subsampling import subsample
 from mil_bench.metrics import instance_auc
 from mil_bench.runner.plan import make_splits
+from mil_bench.settings.protocols import FAIR, PAPER
+from mil_bench.settings.reading import ReadOptions
+from mil_bench.settings.run import RunSettings
 from mil_bench.training.fold import FoldSettings, run_fold
-from mil_bench.training.protocols import FAIR, PAPER
-from mil_bench.training.settings import RunSettings
 from mil_bench.training.trainer import Stepper
 
 

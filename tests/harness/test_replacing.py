@@ -16,7 +16,7 @@ import mil_bench
 from harness.support import toy_dataset, write_table
 from mil_bench import InputError
 from mil_bench.cli import main
-from mil_bench.files import INCOMING
+from mil_bench.common.files import INCOMING
 from mil_bench.prediction.saving import load_models, read_model, write_model
 from mil_bench.runner.job import Outcome, execute, timed_out
 from mil_bench.store import folder as store

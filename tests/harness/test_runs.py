@@ -20,9 +20,9 @@ from mil_bench.data.splits import Split
 from mil_bench.report.collect import collect
 from mil_bench.runner.cohorts import load_cohorts
 from mil_bench.runner.plan import hash_splits, plan
+from mil_bench.settings.protocols import PROTOCOLS
+from mil_bench.settings.run import RunSettings
 from mil_bench.store import folder as store
-from mil_bench.training.protocols import PROTOCOLS
-from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import parse_specs
 
 RUN = {"models": ["abmil", "gdfmil", "rgmil", "mind"], "epochs": 2, "folds": 3, "device": "cpu", "quiet": True}

@@ -12,7 +12,7 @@ import torch
 import mil_bench
 from harness.support import outcomes, toy_dataset
 from mil_bench import InputError, registry
-from mil_bench.registry.sharing import shares_state
+from mil_bench.plugins.sharing import shares_state
 from mil_bench.runner.job import execute
 
 MODEL = """

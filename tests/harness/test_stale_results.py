@@ -12,7 +12,7 @@ import pytest
 import mil_bench
 from harness.support import ROOT, toy_dataset
 from mil_bench import InputError, registry
-from mil_bench.registry.shipping import received, ship
+from mil_bench.plugins.shipping import received, ship
 from mil_bench.runner.job import execute
 
 MODEL = """

@@ -20,10 +20,10 @@ from mil_bench.data.splits import Split
 from mil_bench.metrics import METRICS, concordance
 from mil_bench.report.collect import collect
 from mil_bench.report.figures.outcomes import out_of_fold, risk_groups
+from mil_bench.settings.protocols import FAIR
 from mil_bench.tasks import Survival
 from mil_bench.tasks.survival import cox_losses, hazard_losses
 from mil_bench.training.fold import FoldSettings, run_fold
-from mil_bench.training.protocols import FAIR
 from mil_bench.training.specs import for_task, parse_spec
 
 QUICK = {"epochs": 3, "device": "cpu", "jobs": 1}

@@ -11,17 +11,17 @@ import torch
 
 import mil_bench
 from harness.support import CPU, MODELS, recipe_of, toy_dataset
+from mil_bench.batches.reading import ReadAhead
 from mil_bench.cli import main
 from mil_bench.data.scaling import Scaling
-from mil_bench.layers.reading import ReadAhead
 from mil_bench.runner.costs import is_known
 from mil_bench.runner.job import Outcome
 from mil_bench.runner.plan import in_order, plan
 from mil_bench.runner.progress import Forecast, RunProgress
+from mil_bench.settings.protocols import FAIR
+from mil_bench.settings.run import RunSettings
 from mil_bench.store.folder import load_timings
 from mil_bench.training.placement import place
-from mil_bench.training.protocols import FAIR
-from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import parse_specs
 from mil_bench.training.trainer import Stepper, evaluate
 
@@ -102,7 +102,7 @@ class Watched:
 
 def test_bags_on_disk_are_read_once_ahead_of_their_use_and_train_alike(monkeypatch):
     dataset, found = toy_dataset(20), []
-    monkeypatch.setattr("mil_bench.layers.reading.AHEAD_BYTES", 300)
+    monkeypatch.setattr("mil_bench.batches.reading.AHEAD_BYTES", 300)
     for limit in (2**30, 0):
         monkeypatch.setattr("mil_bench.training.placement.RESIDENT_BYTES", limit)
         bags = replace(place(watched := Watched(dataset.bags), Scaling(False), CPU), labels=dataset.labels)
@@ -119,7 +119,7 @@ def test_reading_ahead_holds_little_and_a_fault_reaches_the_fold(monkeypatch):
         begun.append(index)
         return np.ones(1) / [1][index == 3]
 
-    monkeypatch.setattr("mil_bench.layers.reading.AHEAD_BYTES", 25)
+    monkeypatch.setattr("mil_bench.batches.reading.AHEAD_BYTES", 25)
     begun, reader = [], ReadAhead(read, np.full(9, 10))
     reader.expect(range(9))
     reader.take(1)

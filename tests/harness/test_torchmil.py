@@ -10,7 +10,7 @@ from torch import nn
 import mil_bench
 from harness.support import toy_dataset
 from mil_bench import registry
-from mil_bench.layers.batch import Bag, Batch
+from mil_bench.batches.batch import Bag, Batch
 from mil_bench.layers.neighbors import grid_cells
 
 models = pytest.importorskip("torchmil.models")

@@ -16,9 +16,9 @@ from mil_bench.data.scaling import fit_scaling
 from mil_bench.metrics import merit
 from mil_bench.report.collect import collect
 from mil_bench.runner.tuning import plan_tuning
-from mil_bench.training.protocols import FAIR
+from mil_bench.settings.protocols import FAIR
+from mil_bench.settings.run import RunSettings
 from mil_bench.training.search import nearby
-from mil_bench.training.settings import RunSettings
 from mil_bench.training.specs import parse_spec
 from mil_bench.training.trainer import Stepper
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from mil_bench import BagSet, Batch, create_model
-from mil_bench.training.protocols import FAIR, PAPER
+from mil_bench.settings.protocols import FAIR, PAPER
 from mil_bench.training.trainer import prepare
 from models.literal import Case
 

@@ -24,9 +24,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mil_bench import BagSet, registry
-from mil_bench.built_in import HOME, PACKAGES
-from mil_bench.text import digest
-from mil_bench.training.protocols import FAIR
+from mil_bench.catalogue.models import HOME, PACKAGES
+from mil_bench.common.text import digest
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training.trainer import evaluate, prepare, seeded, train_epochs
 
 # Operations that only move or choose values, and so round nothing.

@@ -7,8 +7,8 @@ from torch_geometric.nn import DenseGCNConv
 
 from baselines import baggraph as module
 from mil_bench import BagSet
-from mil_bench.layers import bagset
-from mil_bench.training.protocols import FAIR, PAPER
+from mil_bench.batches import bagset
+from mil_bench.settings.protocols import FAIR, PAPER
 from mil_bench.training.trainer import Stepper, evaluate
 from models.harness import build, close, differ, fit, gradients, logits_of, random_bags, spy, training_set
 from models.literal import Case, lean, lin, logit_pair

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from mil_bench import BagSet, Batch, create_model
-from mil_bench.training.protocols import FAIR
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training.trainer import Stepper
 from models.harness import WIDTH, check_both_modes, close, fit, logits_of, random_bags, randomise, training_set
 from models.literal import Result, batch_norm, euclidean, leaky, lin, logit_pair

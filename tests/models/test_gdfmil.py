@@ -8,7 +8,7 @@ from torch_geometric.nn import SAGEConv
 from gdfmil.dgsl import ClusterGraph, InstanceGraph
 from mil_bench import Batch, create_model, list_models
 from mil_bench.layers.basic import InputLinear
-from mil_bench.training.protocols import FAIR
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training.specs import parse_spec
 from models.harness import SIZES, build, build_for_paper, check_both_modes, check_evaluation, close, random_bags
 from models.literal import Result, gate, layer_norm, leaky, lin, lin0

@@ -5,7 +5,7 @@ from torch_geometric.nn import SAGEConv, dense_diff_pool
 
 from baselines import milgnn as module
 from mil_bench import BagSet, Batch
-from mil_bench.training.protocols import FAIR, PAPER
+from mil_bench.settings.protocols import FAIR, PAPER
 from models.harness import SIZES, build, build_for_paper, check_loss, close, labels_for, random_bags
 from models.literal import Case, batch_norm, euclidean, leaky, lean, lin
 

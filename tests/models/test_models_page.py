@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mil_bench import create_model, list_models, registry
-from mil_bench.training.protocols import FAIR
+from mil_bench.settings.protocols import FAIR
 
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
 HEADER = "| Name | Method | Source | Parameters | Rate | Traits | Checked against | Options |\n"

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers import read_file
+from mil_bench.settings.reading import ReadOptions
 
 
 @pytest.fixture

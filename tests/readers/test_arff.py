@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers import read_file
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 WEKA = r"""% it's a comment
 @RELATION 'two molecules'

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import MemoryBags
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers import read_file
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 FIRST, SECOND = np.array([[0.5, 1, -2], [3, 0, 4]]), np.array([[8.0, 0.25, 1]])
 TABLE = "case_id,slide_id,label,age\np,a.1.svs,tumor,60\nq,007,normal,70\n"

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers import checks, read_file
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 EXAMPLES = Path(__file__).parents[2] / "datasets" / "examples"
 CLEAN = "bag,label,a,b\n007,tumor,0.5,-2\n7,normal,1.25,3000.5\n007,tumor,4,0\n"

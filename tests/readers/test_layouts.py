@@ -11,9 +11,9 @@ from scipy.io import savemat
 from scipy.io.matlab import MatlabObject
 
 from mil_bench import InputError, load_dataset
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.splits import with_given_folds
 from mil_bench.data.scaling import fit_scaling
+from mil_bench.settings.reading import ReadOptions
 
 IDS, LABELS = [f"s{index:02}" for index in range(12)], np.arange(12) % 2
 BAGS = (np.random.default_rng(0).normal(size=(12, 2, 3)) + 3 * LABELS[:, None, None]).round(2).astype(np.float32)

@@ -4,10 +4,10 @@ from scipy import sparse
 from scipy.io import savemat
 
 from mil_bench import load_dataset
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers import read_file
 from mil_bench.data.readers.matlab import read_matlab
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 POSITIVE, NEGATIVE = np.array([[1.5, 2, 0], [3, 4, 1]]), np.array([[5, 6, 0]], dtype=np.int16)
 

@@ -3,12 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.doubts import doubts_of
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers import read_file
 from mil_bench.data.readers.splits import with_given_folds
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 IDS, GROUPS = ("007", "=b", "c", "d"), ("p", "q", "p", "r")
 DATASET = Dataset("cohort", MemoryBags([np.ones((1, 1))] * 4), np.array([0, 1, 0, 1]), ("0", "1"), IDS, GROUPS)

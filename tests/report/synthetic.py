@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from mil_bench.built_in import pins
+from mil_bench.catalogue.models import pins
+from mil_bench.common.text import digest, plain_name
 from mil_bench.report import published
 from mil_bench.store.migration import migrate
 from mil_bench.store.record import DatasetInfo, External, ModelInfo, Record, Tuning
-from mil_bench.text import digest, plain_name
 
 PLAIN = "MeanMIL MaxMIL ABMIL GAMIL CLAM-SB CLAM-MB DSMIL TransMIL DTFD-MIL ACMIL FRMIL DGR-MIL CAMIL"
 GRAPH = "BagGraph DKMIL MIL-GNN RGMIL TAD-Graph WiKG GDF-MIL"

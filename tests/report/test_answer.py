@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from mil_bench.listings import groups
+from mil_bench.catalogue.datasets import groups
 from mil_bench.report import write_report
 from mil_bench.report.document import number, with_interval
 from mil_bench.report.figures import style

@@ -9,7 +9,7 @@ import numpy as np
 from markdown_it import MarkdownIt
 from matplotlib.image import imread
 
-from mil_bench.text import from_cell
+from mil_bench.common.text import from_cell
 from report.reading import program, read_csv
 from report.synthetic import AWKWARD
 

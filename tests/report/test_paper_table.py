@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from mil_bench import registry
+from mil_bench.catalogue.datasets import groups
 from mil_bench.cli import main
-from mil_bench.listings import groups
 from mil_bench.report.bibliography import Bibliography
 from mil_bench.report.collect import collect
 from mil_bench.store.folder import save

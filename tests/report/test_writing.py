@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from mil_bench.cli import report as command
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 from mil_bench.report import write_report
 from mil_bench.report.collect import collect
 from mil_bench.report.exports import exports

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from mil_bench.errors import InputError, unknown
+from mil_bench.common.errors import InputError, unknown
 
 # What a check looks at: any dataset, a user's file that is read for training, one that is also cut into folds,
 # or the use of a saved model.

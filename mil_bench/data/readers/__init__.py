@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.grouping import with_patients, with_twins
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.patients import bag_per_group
 from mil_bench.data.readers.checks import listing
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 
 def _read(path: Path, options: ReadOptions, labelled: bool) -> Dataset:

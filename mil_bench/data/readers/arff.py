@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.delimited import text_lines
 from mil_bench.data.readers.table import CellStore, Table
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 # A quoted value, a bare one, a comment, or else a quotation mark without its partner.
 _TOKEN = re.compile(r"""'([^'\\]*(?:\\.[^'\\]*)*)'|"([^"\\]*(?:\\.[^"\\]*)*)"|([^\s,'"%]+)|(%.*)|(['"])""")

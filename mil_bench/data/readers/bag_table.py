@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Bags, Dataset, MemoryBags
 from mil_bench.data.offsets import as_field
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.origin import Origin
 from mil_bench.data.patients import JoinedBags, JoinedCoordinates
 from mil_bench.data.readers.checks import check_limit, listing, reading
@@ -21,7 +21,7 @@ from mil_bench.data.readers.formats import read_table
 from mil_bench.data.readers.names import FILE_IN_FOLDER, SUFFIXES, bare_name, listed_slides
 from mil_bench.data.readers.roster import Roster
 from mil_bench.data.readers.table import Table, name_key, text_column
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 _FILE_ENDINGS = (*SUFFIXES, ".csv")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 LIMITS = {
     "bags": 1_000_000,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.table import Table, name_key, name_keys
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 SLIDE_NAMES = name_keys("slide slide_id slide_name wsi")
 # The names of each role, in ranks: a name of an earlier rank wins.

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import check_limit
 from mil_bench.data.readers.labels import label_value
 from mil_bench.data.readers.table import CellStore, Table, name_key
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 SEPARATORS = "\t;|,"  # the comma is last, as it also occurs in the numbers of the others
 _COMMENTS = ("%", "#")

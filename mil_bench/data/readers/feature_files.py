@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
+from mil_bench.common.text import digest
 from mil_bench.data.dataset import bag_digest
 from mil_bench.data.offsets import Ranges, centred, choose_offsets
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import (
     as_float32,
     check_limit,
@@ -24,8 +25,7 @@ from mil_bench.data.readers.checks import (
 )
 from mil_bench.data.readers.delimited import read_delimited
 from mil_bench.data.readers.numbers import read_numbers
-from mil_bench.errors import InputError
-from mil_bench.text import digest
+from mil_bench.settings.reading import ReadOptions
 
 _LOADING = threading.Lock()  # torch keeps one list of safe types for all threads, and bags are read ahead by a second
 _CLOCK_STEP_NS = 2 * 10**9  # a file system may give two writes this close together the same time

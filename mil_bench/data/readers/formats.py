@@ -4,14 +4,14 @@ from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.arff import read_arff
 from mil_bench.data.readers.checks import check_limit
 from mil_bench.data.readers.delimited import HEAD, read_delimited, text_lines
 from mil_bench.data.readers.labelled_rows import read_svm
 from mil_bench.data.readers.parquet import read_parquet
 from mil_bench.data.readers.table import Table
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 
 def read_table(path: Path, options: ReadOptions, known: Collection[str], header: bool | None = None) -> Table:

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.offsets import Ranges, as_field, centred, choose_offsets
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import INSTANCE_LABEL_NAMES, SLIDE_NAMES, Roles, find_roles
 from mil_bench.data.readers.labels import label_value, positive_is_known
 from mil_bench.data.readers.numbers import holds_words, read_numbers
 from mil_bench.data.readers.roster import Roster
 from mil_bench.data.readers.table import Table, name_key
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 _NO_FILES = "If it lists bags whose features are in files, give their folder with --features."
 _TRUTH = {label_value(text): bool(position % 2) for position, text in enumerate(["0", "1", "false", "true", "-1"])}

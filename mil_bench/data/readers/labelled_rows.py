@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import as_float32, check_limit, fault, listing, reading
 from mil_bench.data.readers.delimited import text_lines
 from mil_bench.data.readers.labels import label_value, ordered
 from mil_bench.data.readers.table import Table, text_column
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 _HEAD = re.compile(r"([^\s:]+):([^\s:]+):([^\s:]+)(.*)")
 

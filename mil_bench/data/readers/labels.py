@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import check_limit, listing
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 _NUMBER = re.compile(r"[+-]?(\d{1,40}([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,2})?")

@@ -8,16 +8,16 @@ import numpy as np
 from scipy import sparse
 from scipy.io import loadmat, whosmat
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.offsets import Ranges, as_field, centred, choose_offsets
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.origin import Origin
 from mil_bench.data.readers.checks import as_float32, check_limit, check_shape, checked_bag, listing, reading
 from mil_bench.data.readers.instances import read_instances
 from mil_bench.data.readers.labelled_rows import read_prtools
 from mil_bench.data.readers.labels import encode_labels, positive_is_known, unlabelled_texts
 from mil_bench.data.readers.table import Table
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 _MOST_INSTANCE_CLASSES = 20
 _LAYOUT = "It must be an N×2 cell array, with each bag's matrix in the first column and its label in the second."

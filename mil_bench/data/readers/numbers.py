@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import as_float32, fault
 from mil_bench.data.readers.labels import MISSING
 from mil_bench.data.readers.table import Table
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 _THOUSANDS = {".": r"[,'’\pZ]", ",": r"[.'’\pZ]"}

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.origin import Origin
 from mil_bench.data.readers.columns import find_column, time_names
 from mil_bench.data.readers.labels import folded, is_missing, label_value
 from mil_bench.data.readers.numbers import read_column
 from mil_bench.data.readers.table import Table, name_key
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 # These words say what happened, whichever flag names their column.
 _SEEN = {

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import check_limit, reading
 from mil_bench.data.readers.table import Table
-from mil_bench.errors import InputError
 
 
 def _spread(path: Path, name: str, vectors: pa.Array) -> list[tuple[str, pa.Array]]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Bags, Dataset
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.origin import Origin
 from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import Roles
@@ -35,7 +35,7 @@ from mil_bench.data.readers.outcomes import (
 )
 from mil_bench.data.readers.sides import own_split
 from mil_bench.data.readers.table import Table
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}E\+\d\d")  # what a spreadsheet leaves of a long number
 _POINT_ZERO = re.compile(r"^(\d+)\.0$")  # what pandas makes of a whole number

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from mil_bench.data.options import ReadOptions
+from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.columns import FILE_NAMES, ROLE_NAMES, SLIDE_PATH_NAMES, find_role, header_keys
 from mil_bench.data.readers.formats import read_table
 from mil_bench.data.readers.labels import folded
 from mil_bench.data.readers.table import Table, name_key
-from mil_bench.errors import InputError
+from mil_bench.settings.reading import ReadOptions
 
 
 def _patients(table: Table, options: ReadOptions) -> int:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from mil_bench.common.errors import InputError
+from mil_bench.common.text import from_cell
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.grouping import with_groups
-from mil_bench.data.options import ReadOptions
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.columns import FILE_NAMES, ROLE_NAMES, SLIDE_PATH_NAMES
 from mil_bench.data.readers.formats import read_table
@@ -20,8 +21,7 @@ from mil_bench.data.readers.names import bare_name, listed_slides
 from mil_bench.data.readers.sides import FOLD_NAMES, WIDE_KEYS, side_columns, side_of, stacked
 from mil_bench.data.readers.table import Table, name_key, name_keys
 from mil_bench.data.splits import Split, given_folds
-from mil_bench.errors import InputError
-from mil_bench.text import from_cell
+from mil_bench.settings.reading import ReadOptions
 
 _REPEAT = name_keys("repeat repeats repeat_id repetition rep")
 

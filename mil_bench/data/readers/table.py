@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 
 def name_key(name: str) -> str:

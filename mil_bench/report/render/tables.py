@@ -10,9 +10,9 @@ from itertools import groupby, pairwise
 
 from tabulate import tabulate
 
+from mil_bench.common.text import to_cell
 from mil_bench.report.document import Entry, Table
 from mil_bench.report.render.escape import latex, markdown
-from mil_bench.text import to_cell
 
 # In characters. Past this, a report's table is cut although it is of one family; LaTeX then shrinks it by about half.
 WIDEST = 250

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import product
 
-from mil_bench.listings import DOMAINS
+from mil_bench.catalogue.datasets import DOMAINS
 from mil_bench.report import captions, published, stats
 from mil_bench.report.cells import Column, Comparison, Row
 from mil_bench.report.collect import grouped

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mil_bench.listings import DOMAINS
+from mil_bench.catalogue.datasets import DOMAINS
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, stats
 from mil_bench.report.collect import grouped

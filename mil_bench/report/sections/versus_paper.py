@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mil_bench.listings import DOMAINS
+from mil_bench.catalogue.datasets import DOMAINS
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, published
 from mil_bench.report.cells import Cell, Column, Comparison, Row, mean

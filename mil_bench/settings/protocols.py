@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import MISSING, asdict, dataclass, fields, replace
 from typing import Any
 
+from mil_bench.common.errors import InputError, unknown
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.splits import Split, permuted_folds, stratified_folds
-from mil_bench.errors import InputError, unknown
 from mil_bench.model import MILModel
 
 # The share of the base rate, from the epoch (counted from 0) and the share of all steps that are done.

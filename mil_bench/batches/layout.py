@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mil_bench.layers.objective import CROSS_ENTROPY
+from mil_bench.batches.objective import CROSS_ENTROPY
 
 # A GPU step is bound by kernel launches, not arithmetic, so there padding is cheaper than another group.
 _GPU_SLACK_FACTOR = 100

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from mil_bench import registry
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.objective import CROSS_ENTROPY
+from mil_bench.common.sources import explain
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.splits import stratified_folds
-from mil_bench.layers.bagset import BagSet
-from mil_bench.layers.objective import CROSS_ENTROPY
 from mil_bench.metrics import METRICS
 from mil_bench.model import MILModel, Output
-from mil_bench.sources import explain
+from mil_bench.settings.protocols import FAIR
 from mil_bench.tasks import TASKS
 from mil_bench.training.fold import FoldSettings, objective_for, run_fold
-from mil_bench.training.protocols import FAIR
 from mil_bench.training.specs import Spec, for_task, parse_spec
 from mil_bench.training.trainer import Stepper, evaluate, prepare, seeded, train_epochs
 

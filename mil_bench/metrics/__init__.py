@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mil_bench.errors import InputError, unknown
-from mil_bench.sources import explain
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.common.sources import explain
 
 Score = Callable[[np.ndarray, np.ndarray], Any]  # labels [bags] and probabilities [bags, classes] -> a number or NaN
 CALIBRATION_BINS = 10

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 INCOMING = ".mil-bench-incoming"
 _PARTIAL = ".partial"

@@ -15,12 +15,12 @@ from typing import Any
 import cloudpickle
 
 from mil_bench import registry
-from mil_bench.errors import InputError
-from mil_bench.registry.code_hash import file_digests, own_folders
-from mil_bench.registry.copying import CachedFunction
+from mil_bench.common.errors import InputError
+from mil_bench.common.sources import explain
+from mil_bench.plugins.code_hash import file_digests, own_folders
+from mil_bench.plugins.copying import CachedFunction
+from mil_bench.plugins.imports import Imports, file_of, fixed_draws, is_built_in
 from mil_bench.registry.entry import Entry, describe
-from mil_bench.registry.imports import Imports, file_of, fixed_draws, is_built_in
-from mil_bench.sources import explain
 
 
 @dataclass(frozen=True)

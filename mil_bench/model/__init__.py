@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from mil_bench.layers.bagset import BagSet
-from mil_bench.layers.batch import Batch
-from mil_bench.layers.objective import CROSS_ENTROPY, Objective
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.batch import Batch
+from mil_bench.batches.objective import CROSS_ENTROPY, Objective
 
 # What tuning searches for a model that declares no `search_space`.
 DEFAULT_SPACE = {"lr": (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1), "rescale": (False, True)}

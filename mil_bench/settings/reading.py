@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
-from mil_bench.errors import InputError, unknown
+from mil_bench.common.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from mil_bench.data.offsets import Features

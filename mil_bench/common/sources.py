@@ -13,7 +13,7 @@ _FOLDERS = re.compile(r"(?<![\w.])/(?:[^/\s'\"]+/)+")
 def is_library(file: str) -> bool:
     """Whether a file or folder belongs to Python, to an installed package or to the harness."""
     path = Path(file)
-    inside = any(path.is_relative_to(folder) for folder in (sysconfig.get_path("stdlib"), Path(__file__).parent))
+    inside = any(path.is_relative_to(folder) for folder in (sysconfig.get_path("stdlib"), Path(__file__).parents[1]))
     return inside or file.startswith("<") or bool({"site-packages", "dist-packages"} & set(path.parts))
 
 

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mil_bench.layers.layout import Layout, join
-from mil_bench.layers.objective import CROSS_ENTROPY, Objective
+from mil_bench.batches.layout import Layout, join
+from mil_bench.batches.objective import CROSS_ENTROPY, Objective
 from mil_bench.layers.products import linear
 
 NO_CLASSES = "It reads the classes of bags, and this task has none."

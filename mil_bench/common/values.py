@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 
 def plain(value: Any) -> Any:

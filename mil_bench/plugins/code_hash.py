@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from mil_bench.built_in import HOME
-from mil_bench.registry.imports import file_of, is_built_in, is_own
-from mil_bench.registry.sharing import shares_state
-from mil_bench.sources import is_library
-from mil_bench.text import digest
+from mil_bench.catalogue.models import HOME
+from mil_bench.common.sources import is_library
+from mil_bench.common.text import digest
+from mil_bench.plugins.imports import file_of, is_built_in, is_own
+from mil_bench.plugins.sharing import shares_state
 
 _IMPORTERS = {"import_module", "__import__", "spec_from_file_location", "SourceFileLoader", "run_path", "run_module"}
 _MODULE_NAME = re.compile(r"\.*\w[\w.]{0,200}")

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-HOME = Path(__file__).parents[1]
+HOME = Path(__file__).parents[2]
 # Every module of these is imported. They lie beside `mil_bench`, and import their own files by relative names.
 PACKAGES = ("baselines", "gdfmil")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mil_bench.errors import InputError, unknown
-from mil_bench.training.protocols import PROTOCOLS
-from mil_bench.values import number, whole_number
+from mil_bench.common.errors import InputError, unknown
+from mil_bench.common.values import number, whole_number
+from mil_bench.settings.protocols import PROTOCOLS
 
 FOLDS, SEED, TRIALS = 5, 3407, 4
 _MOST_REPEATS = _MOST_TRIALS = 1000

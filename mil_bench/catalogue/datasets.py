@@ -33,7 +33,7 @@ class Family:
 
 
 def _rows(file: str) -> list[dict[str, str]]:
-    return list(csv.DictReader(files("mil_bench").joinpath(file).read_text("utf-8").splitlines()))
+    return list(csv.DictReader(files("mil_bench.catalogue").joinpath(file).read_text("utf-8").splitlines()))
 
 
 @cache
@@ -44,7 +44,7 @@ def families() -> dict[str, Family]:
 @cache
 def catalogue() -> dict[str, Listing]:
     read: dict[Any, Any] = {str: str, int: int, bool: "1".__eq__}
-    rows = _rows("catalogue.csv")
+    rows = _rows("datasets.csv")
     return {row["name"]: Listing(*(read[each.type](row[each.name]) for each in fields(Listing))) for row in rows}
 
 

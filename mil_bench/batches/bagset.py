@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from mil_bench.layers.batch import NO_CLASSES, Bag, Batch
-from mil_bench.layers.layout import Layout, join
-from mil_bench.layers.objective import CROSS_ENTROPY, Objective
-from mil_bench.layers.reading import OnDisk
+from mil_bench.batches.batch import NO_CLASSES, Bag, Batch
+from mil_bench.batches.layout import Layout, join
+from mil_bench.batches.objective import CROSS_ENTROPY, Objective
+from mil_bench.batches.reading import OnDisk
 
 BATCH_INSTANCES = 16_384  # the most that a batch holds when padded, unless one bag is larger
 _BATCH_BAGS = 32

@@ -14,8 +14,8 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from mil_bench.built_in import HOME, PACKAGES
-from mil_bench.sources import is_library
+from mil_bench.catalogue.models import HOME, PACKAGES
+from mil_bench.common.sources import is_library
 
 _ALIAS = "mil_bench_"
 

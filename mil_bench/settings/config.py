@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from mil_bench.errors import InputError
+from mil_bench.common.errors import InputError
 
 _PATHS = {"features", "slide_table", "splits", "test_features", "test_slide_table", "plugin", "data_dir"}
 _OUTPUTS = {"results", "reports"}

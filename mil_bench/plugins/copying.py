@@ -29,8 +29,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from mil_bench.registry.imports import file_of, is_own
-from mil_bench.sources import is_library
+from mil_bench.common.sources import is_library
+from mil_bench.plugins.imports import file_of, is_own
 
 CachedFunction: Any = type(lru_cache(print))
 _WRAPPERS = (staticmethod, classmethod, property, cached_property, partialmethod, MethodType, MappingProxyType)

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mil_bench.layers.bagset import BagSet
+from mil_bench.batches.bagset import BagSet
+from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import as_logits, logit_count
-from mil_bench.layers.batch import Batch
 from mil_bench.layers.neighbors import grid_cells, symmetric_graph
 from mil_bench.model import MILModel, Output
 

@@ -1,0 +1,1 @@
+"""`bench.py check`: whether a model keeps the contract, and the MIL assumption."""

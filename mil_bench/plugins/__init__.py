@@ -1,0 +1,1 @@
+"""Users' own code: loading it, hashing it, and copying it to workers and for each fold."""
