@@ -6,6 +6,8 @@ The public names load on first use, so that importing the package does not impor
 from importlib import import_module
 from typing import Any
 
+from mil_bench.store.pickles import add_former_modules
+
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -32,6 +34,8 @@ _HOMES = {
     "scores": "report.exports",
 }
 __all__ = list(_HOMES)
+
+add_former_modules()
 
 
 def __getattr__(name: str) -> Any:

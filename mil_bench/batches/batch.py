@@ -40,9 +40,6 @@ class CacheBudget:
     bytes_left: int = 2**30
 
 
-Allowance = CacheBudget  # its former name
-
-
 @dataclass(eq=False)
 class Bag:
     size: int
@@ -103,11 +100,6 @@ class Batch(Layout):
         packed = [Bag(len(bag), SparseRows.of(bag) if sparse else bag) for bag in tensors]
         classes = None if labels is None else np.array(labels, dtype=np.int64)
         return cls(packed, tensors[0].shape[1], tensors[0].device, tensors[0].dtype, classes, epoch)
-
-    @property
-    def turns(self) -> np.ndarray:
-        """The former name of `step_positions`."""
-        return self.step_positions
 
     def loss(self, logits: Tensor) -> Tensor:
         """The task's loss for outputs [B, C]: cross-entropy, with the run's class weights, for classification."""
@@ -179,8 +171,6 @@ class Batch(Layout):
             return linear(self.dense, matrix.T, bias)
         product = _SparseProduct.apply(matrix, self)
         return product if bias is None else product.add_(bias)
-
-    times = project  # its former name
 
     def pool_features(self, weights: Tensor) -> Tensor:
         """Sums of the raw features under weights [T, K]: [B, K, d]."""
