@@ -17,7 +17,7 @@ bench: $(VENV)/.installed
 	$(VENV)/bin/python bench.py $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest --numprocesses 2 $(ARGS)
+	$(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-test
 	$(VENV)/bin/ruff check .
@@ -54,6 +54,7 @@ timing: $(VENV)/.installed
 report: $(VENV)/.installed
 	$(BENCH) report --results results/reference --reports reports/reference
 	$(BENCH) report --results results/kidney --reports reports/kidney
+	$(VENV)/bin/python reports/showcase.py
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)

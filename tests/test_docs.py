@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import h5py
@@ -12,8 +13,10 @@ import pytest
 
 import mil_bench
 from mil_bench.cli import main
+from reports import showcase
 
 ROOT = Path(__file__).parents[1]
+PAGES = sorted({*showcase.MANUAL, *(path for path in showcase.linked_from_the_manual() if path.suffix == ".md")})
 
 
 def blocks(page, language):
@@ -65,13 +68,29 @@ def test_train_and_predict():
     assert names["search"].best_score_ > 0.6
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
-)
-def test_links_lead_somewhere(page):
-    for file, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists(), file
+@pytest.fixture(scope="module")
+def tracked():
+    """The files that a fresh clone has."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is no git checkout")
+    names = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")
+    return {ROOT / name for name in names if name}
+
+
+def test_git_keeps_only_the_reports_that_the_manual_links_to(tracked):
+    """If this fails, bring the list in .gitignore and git's index up to date."""
+    kept = {path for path in tracked if path.is_relative_to(ROOT / "reports")}
+    linked = {path for path in showcase.linked_from_the_manual() if path.is_relative_to(ROOT / "reports")}
+    assert kept == {*linked, ROOT / "reports/showcase.py"}
+    assert sum(path.stat().st_size for path in kept) < 4e6
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_in_a_fresh_clone(page, tracked):
+    for link in showcase.links(page.read_text()):
+        file, _, section = link.partition("#")
+        target = (page.parent / file).resolve() if file else page
+        assert target in tracked or any(path.is_relative_to(target) for path in tracked), file
         if section:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert section in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
@@ -83,8 +102,13 @@ def test_a_table_for_your_paper(capsys):
 
 
 def test_tasks():
+    """No constant has a lower RMSE on a fold than the standard deviation of its targets."""
     run_commands("tasks.md")
     assert pd.read_csv("reports/local/fair/scores.csv").rmse.between(1, 10).all()
+    records = mil_bench.load_results("results/local")
+    for model in ("abmil", "linear"):
+        shares = [record.score("rmse") / np.std(record.labels) for record in records if record.model.name == model]
+        assert len(shares) == 5 and np.mean(shares) < 0.9, model
 
 
 def test_published_cohorts(capsys):

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from report.reading import blank_figures
 
 import mil_bench
 from mil_bench import registry
@@ -20,10 +21,12 @@ from mil_bench.cli import main
 from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.folder import REFERENCE, load_timings
 from mil_bench.training.specs import parse_spec
+from reports import showcase
 
 ROOT = Path(__file__).parents[1]
-RESULTS, REPORTS = ROOT / "results/reference", ROOT / "reports/reference"
+RESULTS = ROOT / "results/reference"
 KIDNEY = ROOT / "results/kidney"
+REPORTS = ROOT / "reports"
 
 
 def manual_table(start):
@@ -40,6 +43,16 @@ def records():
 @pytest.fixture(scope="module")
 def kidney():
     return mil_bench.load_results(KIDNEY)
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    """What `make report` builds, with blank figures."""
+    folder = tmp_path_factory.mktemp("reports")
+    with blank_figures():
+        assert main(["report", "--results", "reference", "--reports", str(folder / "reference")]) == 0
+        assert main(["report", "--results", str(KIDNEY), "--reports", str(folder / "kidney")]) == 0
+    return folder
 
 
 def test_every_stored_cell_is_whole(records, kidney):
@@ -72,43 +85,47 @@ def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(re
     assert {(protocol, model) for protocol, *models in named for model in models} == changed
 
 
-@pytest.mark.parametrize(("results", "reports"), [("reference", REPORTS), (KIDNEY, ROOT / "reports/kidney")])
-def test_the_report_follows_from_the_results(tmp_path, results, reports):
-    """If this fails, run `make report`. Images are left out, as their bytes depend on the machine's fonts."""
+def test_the_reports_in_git_follow_from_the_results(reports):
+    """If this fails, run `make report`. Images need only exist, as their bytes depend on the machine's fonts."""
+    kept = [path.relative_to(REPORTS) for path in showcase.linked_from_the_manual() if path.is_relative_to(REPORTS)]
+    assert {name.parent for name in kept if name.name == "README.md"} == {
+        index.parent.relative_to(reports) for index in reports.rglob("index.md")
+    }
+    for name in kept:
+        if name.name == "README.md":
+            index = (reports / name).with_name("index.md").read_text()
+            assert (REPORTS / name).read_text() == showcase.extract(index, REPORTS / name.parent), name
+        elif name.suffix == ".png":
+            assert (reports / name).exists()
+        else:
+            assert (REPORTS / name).read_bytes() == (reports / name).read_bytes(), name
 
-    def texts(folder):
-        paths = [path for path in folder.rglob("*") if path.suffix in (".md", ".tex", ".csv", ".bib")]
-        return {path.relative_to(folder): path.read_bytes() for path in paths}
 
-    assert main(["report", "--results", str(results), "--reports", str(tmp_path)]) == 0
-    rebuilt, committed = texts(tmp_path), texts(reports)
-    assert rebuilt
-    assert sorted(path for path in rebuilt | committed if rebuilt.get(path) != committed.get(path)) == []
-
-
-def test_the_readme_shows_the_leading_rows_of_the_summary():
-    summary = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv").iloc[:8, :5]
+def test_the_readme_shows_the_leading_rows_of_the_summary(reports):
+    summary = pd.read_csv(reports / "reference/fair/tables/summary-acc.csv").iloc[:8, :5]
     rows = "".join("| {} | {:.3f} | {:.2f} | {:.3f} | {:.2f} |\n".format(*row) for row in summary.to_numpy())
     assert f"|---|\n{rows}\n" in (ROOT / "README.md").read_text()
 
 
-def test_the_manual_shows_the_leading_rows_under_tuning():
-    table = pd.read_csv(REPORTS / "tuned/tables/tuning-acc.csv").sort_values(["Rank by family, tuned", "Model"])
+def test_the_manual_shows_the_leading_rows_under_tuning(reports):
+    table = pd.read_csv(reports / "reference/tuned/tables/tuning-acc.csv").sort_values(
+        ["Rank by family, tuned", "Model"]
+    )
     columns = [f"{what}, {when}" for what in ("Mean of families", "Rank by family") for when in ("default", "tuned")]
     leading = table[["Model", *columns]].to_numpy()[:8]
     rows = ["{}|{:.3f}|{:.3f}|{:.2f}|{:.2f}".format(*row).split("|") for row in leading]
     assert manual_table("| Model | Mean, default") == rows
 
 
-def test_the_manual_shows_the_scores_of_the_ensemble():
-    ensemble = pd.read_csv(REPORTS / "tuned/tables/comparison-acc.csv", index_col=0).loc["ensemble"]
+def test_the_manual_shows_the_scores_of_the_ensemble(reports):
+    ensemble = pd.read_csv(reports / "reference/tuned/tables/comparison-acc.csv", index_col=0).loc["ensemble"]
     sets = ["musk1", "elephant", "fox", "tiger"]
     assert manual_table(f"| | {' | '.join(sets)} |")[-1] == ["Ensemble", *(f"{ensemble[name]:.3f}" for name in sets)]
 
 
-def test_the_manual_shows_the_scores_on_slides():
+def test_the_manual_shows_the_scores_on_slides(reports):
     def column(report, table, name):
-        return pd.read_csv(ROOT / f"reports/kidney/{report}/tables/{table}.csv", index_col=0)[name]
+        return pd.read_csv(reports / f"kidney/{report}/tables/{table}.csv", index_col=0)[name]
 
     columns = [
         column("fair", "leaderboard-acc", "Accuracy").map("{:.3f}".format),
@@ -131,7 +148,7 @@ def test_the_manual_shows_the_verdicts_on_the_mil_assumption_of_todays_models():
     assert {name: verdicts for *verdicts, names in shown for name in names.split(", ")} == stored
 
 
-def test_true_ties_share_their_rank(records):
+def test_true_ties_share_their_rank(records, reports):
     """Equal accuracies can differ in the last bit when summed as floats, so rank exact fractions."""
     totals = {}
     for record in records:
@@ -141,7 +158,7 @@ def test_true_ties_share_their_rank(records):
             cell = totals.setdefault(record.dataset.name, {})
             cell[model.display_name] = cell.get(model.display_name, 0) + Fraction(right, len(record.labels))
     exact = pd.DataFrame(totals).astype(float).rank(ascending=False).mean(axis=1)
-    reported = pd.read_csv(REPORTS / "fair/tables/summary-acc.csv", index_col=0)["Rank, overall"].dropna()
+    reported = pd.read_csv(reports / "reference/fair/tables/summary-acc.csv", index_col=0)["Rank, overall"].dropna()
     assert {name.rstrip("†‡"): rank for name, rank in reported.items()} == pytest.approx(exact.to_dict())
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -26,13 +27,18 @@ def texts(table: Table) -> dict[str, dict[str, str]]:
     return {row[0].text: {name: e.text for name, e in zip(table.header, row, strict=True)} for row in table.rows}
 
 
-def written(records: list[Record], folder: Path, **keywords: Any) -> dict[str, str]:
-    """The text files of a report by their paths in its folder. Its figures are not drawn."""
+def blank_figures() -> AbstractContextManager[Any]:
+    """Within it, a report's figures are empty files. Drawing them takes most of a report's time."""
 
     def blank(pictures: list[Picture], _: Path) -> dict[str, bytes]:
         return {f"figures/{picture.name}.png": b"" for picture in pictures}
 
-    with mock.patch("mil_bench.report.build.figure_files", blank):
+    return mock.patch("mil_bench.report.build.figure_files", blank)
+
+
+def written(records: list[Record], folder: Path, **keywords: Any) -> dict[str, str]:
+    """The text files of a report by their paths in its folder. Its figures are not drawn."""
+    with blank_figures():
         (page,) = write_report(records, folder, **keywords)
     paths = [path for path in page.parent.rglob("*.*") if path.suffix != ".png" and path.name[0] != "."]
     return {path.relative_to(page.parent).as_posix(): path.read_text(encoding="utf-8-sig") for path in paths}

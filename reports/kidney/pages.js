@@ -1,1 +1,0 @@
-const pages = ["fair", "fair-survival"];

@@ -1,1 +1,0 @@
-const pages = ["fair", "paper", "tuned"];
