@@ -64,9 +64,7 @@ def main() -> int:
     workers = args.jobs or default_workers(cpu)
     pool = Pool(lambda jobs: run_locally(jobs, cpu, workers), lambda: workers)
     work = Work(Stored(args.results, [], set()), pool, lambda text: print(text, file=sys.stderr), False)
-    models = {
-        spec.entry.name: spec for spec in parse_specs(args.models, FAIR, {}) if spec.entry.model_class.gradient_steps
-    }
+    models = {spec.entry.name: spec for spec in parse_specs(args.models, FAIR, {}) if spec.entry.traits.gradient_steps}
     starts = {name: parse_spec(name, FAIR, {}, OWN_START.get(name, START)) for name in models}
     tried: dict[str, dict[str, tuple[tuple[int, float], Spec]]] = {name: {} for name in models}
 

@@ -30,6 +30,7 @@ from measuring import become_worker, milliseconds, show, stepper_for, training_b
 
 from mil_bench import BagSet, Dataset, InputError, list_models, load_dataset, load_results
 from mil_bench.data.dataset import MemoryBags
+from mil_bench.model.traits import traits_of
 from mil_bench.prediction.fitted import keep
 from mil_bench.prediction.saving import load_model, save_model
 from mil_bench.report import published
@@ -66,7 +67,7 @@ def agreement(name: str, device: torch.device) -> None:
             own, bags = copy.deepcopy(model).to(place), training_bags(dataset, place, whole=True)
             with repeatably(place):
                 results.append([evaluate(own, replace(bags, labels=None)).logits.cpu()])
-                results[-1] += [gradient(own, bags)] if own.gradient_steps else []
+                results[-1] += [gradient(own, bags)] if traits_of(own).gradient_steps else []
         for what, ours, theirs in zip(("logits", "gradients"), *results, strict=False):
             gap = float((ours - theirs).norm() / ours.norm().clamp_min(1e-3))
             assert gap < TOLERANCE, f"its {what} on {'sparse' if sparse else 'dense'} bags are {gap:.1e} off the CPU's"

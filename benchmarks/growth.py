@@ -27,7 +27,7 @@ def generated(bags: int, instances: int) -> Dataset:
 def cost(name: str, dataset: Dataset) -> tuple[float, float]:
     before = reset_peak(CPU)
     train = training_bags(dataset, whole=True)
-    if not find(name).model_class.gradient_steps:
+    if not find(name).traits.gradient_steps:
         return milliseconds(partial(prepared, name, train), budget_ms=1), peak_mb(CPU) - before
     stepper = stepper_for(name, train)
     stepper()

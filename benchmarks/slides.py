@@ -130,16 +130,16 @@ def step_every_model() -> None:
     dataset = Dataset("generated", bags, np.array([1, 0, 1, 0]), ("0", "1"), tuple("abcd"))
     rows: list[list[object]] = []
     for name in list_models():
-        model = find(name).model_class
+        traits = find(name).traits
         try:
-            refuse_large_bags(model, dataset, None)
+            refuse_large_bags(traits, dataset, None)
             size = HUGE
         except InputError:
-            size = model.max_instances
+            size = traits.max_instances
         reset_peak(CPU)
         train = training_bags(replace(dataset, bags=MemoryBags([bag[:size] for bag in bags])), whole=True)
         began = time.perf_counter()
-        if model.gradient_steps:
+        if traits.gradient_steps:
             stepper_for(name, train)()
         else:
             prepared(name, train)

@@ -21,8 +21,7 @@ def data_dir():
 def own_registry(monkeypatch):
     """What a test registers is gone after it."""
     registry.list_models()
-    monkeypatch.setattr(registry, "_entries", dict(registry._entries))
-    monkeypatch.setattr(registry, "_plugins", {})
+    monkeypatch.setattr(registry.names, "entries", dict(registry.names.entries))
     before = dict(METRICS)
     yield
     METRICS.clear()

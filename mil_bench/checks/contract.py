@@ -162,7 +162,7 @@ class Checker:
             self.output([bag])
         self.output(bags)
         mixed = bags * 4 + _random_bags([6] * 4)
-        if not self.spec.entry.model_class.gradient_steps:
+        if not self.spec.entry.traits.gradient_steps:
             evaluate(self.train(mixed)[0], self.placed(bags))
         elif bad := [name for name, g in self.gradients(mixed).items() if g is not None and not g.isfinite().all()]:
             raise Fault(f"The gradient of {', '.join(bad[:5])} is not finite.")
@@ -192,7 +192,7 @@ class Checker:
         )
 
     def checks(self) -> dict[str, Callable[[], None]]:
-        traits = self.spec.entry.model_class
+        traits = self.spec.entry.traits
         listed: list[tuple[str, bool, Callable[[], None]]] = [
             ("trains and returns logits", True, lambda: self.shapes(2)),
             ("three classes", self.task.name == "classification", lambda: self.shapes(3)),

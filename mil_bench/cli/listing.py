@@ -17,10 +17,11 @@ def _models(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, lis
     arguments.load_plugins(args)
     rows: list[list[object]] = [["name", "method", "traits", "options"]]
     for entry in map(registry.find, registry.list_models()):
-        model = entry.model_class
-        traits = [trait for trait in ("graph", "order_dependent", "transductive", "variant") if getattr(model, trait)]
+        traits = [trait for trait in ("graph", "order_dependent", "transductive") if getattr(entry.traits, trait)]
+        if entry.traits.variant_of:
+            traits.append("variant")
         options = " ".join(f"{name}={value}" for name, value in entry.defaults.items())
-        rows.append([entry.name, model.display_name, " ".join(traits) or "-", options or "-"])
+        rows.append([entry.name, entry.traits.display_name, " ".join(traits) or "-", options or "-"])
     return rows, {name: registry.list_models(name) for name in registry.groups()}
 
 

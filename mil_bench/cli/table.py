@@ -56,7 +56,7 @@ def _cited(record: "Record") -> "Record":
 
     if record.model.name not in registry.pins():
         return record
-    return replace(record, model=replace(record.model, citation=registry.find(record.model.name).model_class.citation))
+    return replace(record, model=replace(record.model, citation=registry.find(record.model.name).traits.citation))
 
 
 def _write_bib(path: Path, text: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -51,21 +51,9 @@ class TrainingFold:
 class MILModel(nn.Module):
     """Built as `Model(in_dim, num_classes, **options)`. Only `forward` must be written.
 
-    Beside the traits below, a class may set the fields of `mil_bench.registry.declarations.Declarations`.
+    A class may set any of the `Traits` as attributes, such as `order_dependent = True`.
     """
 
-    display_name: ClassVar[str] = ""
-    citation: ClassVar[str] = ""
-    graph: ClassVar[bool] = False
-    order_dependent: ClassVar[bool] = False
-    transductive: ClassVar[bool] = False  # sees the features of held-out bags, and a logit may depend on other bags
-    variant: ClassVar[bool] = False  # left out of the group `all`, as is any model that declares `variant_of`
-    gradient_steps: ClassVar[bool] = True  # if not, `fit` does all the learning
-    uses_coordinates: ClassVar[bool] = False  # makes them part of a built-in model's key, as they are of any other's
-    max_instances: ClassVar[int | None] = None  # the largest bag, for a method that is quadratic by nature
-    recipe: ClassVar[Mapping[str, Any]] = {}  # its own training settings under `fair`, such as {"lr": 3e-4}
-    paper_recipe: ClassVar[Mapping[str, Any]] = {}
-    paper_options: ClassVar[Mapping[str, Any]] = {}  # constructor options under `paper`
     run_epochs = 30  # set by the trainer, for a schedule that must fit the run's length
 
     def forward(self, bags: Batch) -> Output:

@@ -1,1 +1,1 @@
-"""Users' own code: loading it, hashing it, and copying it to workers and for each fold."""
+"""Users' own code: running it, hashing it, and copying it for each fold. Nothing here knows the names of models."""

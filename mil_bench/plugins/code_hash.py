@@ -13,6 +13,7 @@ from types import ModuleType
 from mil_bench.catalogue.models import HOME
 from mil_bench.common.sources import is_library
 from mil_bench.common.text import digest
+from mil_bench.model import MILModel
 from mil_bench.plugins.imports import file_of, is_built_in, is_own
 from mil_bench.plugins.sharing import shares_state
 
@@ -129,7 +130,7 @@ class Code:
     shares_state: bool  # it builds something once that its models would all use, were it not copied for each
 
     @classmethod
-    def of(cls, model: type, registered_in: str, plain: bool, ran: Iterable[Path] = ()) -> "Code":
+    def of(cls, model: type, registered_in: str, ran: Iterable[Path] = ()) -> "Code":
         """A model's code and the code that registers it. `ran` are files that loading it is known to have run."""
         codes, whole = [], True
         for module in dict.fromkeys([model.__module__, registered_in]):
@@ -141,7 +142,7 @@ class Code:
                     codes += [_code_of(other, model.__name__, ()) for other in _modules_used_by(module)]
         texts = [list(code.values()) for code in codes]
         # Results of format 1 were trained without a plain module's labels, losses and instance scores.
-        if plain and re.search(r"\b(labels?|losses|instance_scores)\b", str(texts)):
+        if not issubclass(model, MILModel) and re.search(r"\b(labels?|losses|instance_scores)\b", str(texts)):
             texts.append(["with its labels and losses"])
         files = file_digests(path for code in codes for path in code if is_own(str(path)))
         registering = Path(file_of(sys.modules.get(registered_in)))

@@ -2,35 +2,15 @@
 
 import copy
 import importlib
-import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
-import numpy as np
-import torch
-
 from mil_bench.catalogue.models import HOME, PACKAGES
 from mil_bench.common.sources import is_library
-
-_ALIAS = "mil_bench_"
-
-
-def built_in_package(name: str) -> ModuleType:
-    """Ours, under another name if the user has a file or folder that takes this one."""
-    file = HOME / name / "__init__.py"
-    if _ALIAS + name not in sys.modules:
-        found = find_spec(name)
-        if found and found.origin and Path(found.origin).resolve() == file.resolve():
-            return importlib.import_module(name)
-        spec = spec_from_file_location(_ALIAS + name, file)
-        assert spec and spec.loader
-        spec.loader.exec_module(sys.modules.setdefault(spec.name, module_from_spec(spec)))
-    return sys.modules[_ALIAS + name]
 
 
 @cache
@@ -96,18 +76,25 @@ class Imports:
         if Imports.current is self:
             yield
             return
-        outer, path, no_bytecode = Imports.current, sys.path[:], sys.dont_write_bytecode
+        outer = Imports.current
+        outer_path = sys.path[:]
+        no_bytecode = sys.dont_write_bytecode
         hidden = self._swap(self.modules)
+        Imports.current = self
+        sys.path[:] = self.path
         # Cached bytecode is judged by the file's size and its time in whole seconds, so it can miss an edit.
-        Imports.current, sys.path[:], sys.dont_write_bytecode = self, self.path, True
+        sys.dont_write_bytecode = True
         try:
             yield
         finally:
             known = self.modules
-            self.modules, self.path = self._swap(hidden), sys.path[:]
+            self.modules = self._swap(hidden)
+            self.path = sys.path[:]
             new = {name: module for name, module in self.modules.items() if name not in known}
             self.late.update(file_of(module) for name, module in new.items() if _is_users_file(name, module))
-            Imports.current, sys.path[:], sys.dont_write_bytecode = outer, path, no_bytecode
+            Imports.current = outer
+            sys.path[:] = outer_path
+            sys.dont_write_bytecode = no_bytecode
 
     def with_modules(self, modules: dict[str, ModuleType], packages: set[str]) -> "Imports":
         """The same path and `late`, with other modules. `packages` are installed ones that are among them."""
@@ -115,30 +102,3 @@ class Imports:
         other.modules = modules
         other.taken = self.taken | packages
         return other
-
-
-@contextmanager
-def fixed_draws() -> Iterator[None]:
-    """For loading a user's code: a layer at its top level starts alike in every process, and so in `predict` too."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
-        np.random.seed(0)
-        random.seed(0)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-
-
-@contextmanager
-def files_run() -> Iterator[set[str]]:
-    """Collect the files whose code runs inside the block, however it was loaded."""
-    files: set[str] = set()
-    before = sys.gettrace()
-    sys.settrace(lambda frame, *_: files.add(frame.f_code.co_filename))
-    try:
-        yield files
-    finally:
-        sys.settrace(before)

@@ -68,7 +68,7 @@ class Fitted:
         """On applying it to these bags. A built-in model keeps its old ways as options, so its code may change."""
         saved = self.description.revision  # which some folds' models of format 2 lack
         changed = bool(self.entry.code and saved) and self.entry.revision != saved
-        unplaced = self.description.coordinates and self.model.uses_coordinates and not dataset.coordinates
+        unplaced = self.description.coordinates and self.entry.traits.uses_coordinates and not dataset.coordinates
         return find(["model"], self.description.model, Use(changed, len(dataset) if unplaced else 0))
 
     def predict(
@@ -76,11 +76,11 @@ class Fitted:
     ) -> tuple[np.ndarray, list[np.ndarray] | None]:
         """Predictions [bags, ...], and on request each bag's instance scores, with NaN outside a subsample."""
         most = max_instances or self.description.max_instances
-        refuse_large_bags(type(self.model), dataset, most)
+        refuse_large_bags(self.entry.traits, dataset, most)
         known = self.description
         aligned = with_features(dataset, known.features)
         sample = subsample(aligned if known.coordinates else replace(aligned, coordinates=None), most, known.seed)
-        seen, bags = sample.bags, place_dataset(sample, self.scaling, device, self.model.max_instances)
+        seen, bags = sample.bags, place_dataset(sample, self.scaling, device, self.entry.traits.max_instances)
         bags = replace(bags, objective=self.task.objective())
         with repeatably(device), seeded(self.description.seed), self.entry.active():
             output = evaluate(self.model.to(device), bags)
@@ -140,10 +140,10 @@ def fit_model(
     max_instances: int | None = None,
     after_epoch: Callable[[], object] | None = None,
 ) -> Fitted:
-    refuse_large_bags(spec.entry.model_class, dataset, max_instances)
+    refuse_large_bags(spec.entry.traits, dataset, max_instances)
     split, entry = Split(np.arange(len(dataset))), spec.entry
     if (usable := for_task(spec, dataset)) is None:
-        raise InputError(f"{entry.name} cannot run under {dataset.task}: {entry.declared.needs_classes}.")
+        raise InputError(f"{entry.name} cannot run under {dataset.task}: {entry.traits.needs_classes}.")
     if lack := TASKS[dataset.task].lack(dataset, split.train, split.train):
         raise InputError(f"{dataset.name} has no {lack}.")
     with entry.active():

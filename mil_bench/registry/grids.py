@@ -25,10 +25,10 @@ def refusal(entry: Entry, values: Mapping[str, Any]) -> str | None:
 
 def grid_specs(entry: Entry, owner: Entry) -> list[str]:
     """`entry` at each point of the grid that `owner` declares, less those that its constructor refuses."""
-    space = owner.declared.search_space
-    names = owner.declared.grid or tuple(space)
-    for name in set(names) - space.keys():
-        raise unknown(f"part of {owner.name}'s search space", name, space)
+    space = owner.traits.search_space
+    names = owner.traits.grid or tuple(space)
+    if mistyped := [name for name in names if name not in space]:
+        raise unknown(f"part of {owner.name}'s search space", mistyped[0], space)
     points = [dict(zip(names, values, strict=True)) for values in product(*(space[name] for name in names))]
     specs = [spec_text(entry.name, point) for point in points if not refusal(entry, point)]
     if not specs:

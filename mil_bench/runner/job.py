@@ -18,10 +18,10 @@ from mil_bench import registry
 from mil_bench.common.sources import explain
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.splits import Split
-from mil_bench.plugins.shipping import Shipment, received
 from mil_bench.prediction.fitted import keep
 from mil_bench.prediction.saving import to_bytes
 from mil_bench.registry.entry import Entry
+from mil_bench.runner.shipping import Shipment, received
 from mil_bench.store.record import Record
 from mil_bench.training.devices import environment, fault_of
 from mil_bench.training.fold import FoldSettings, record_fields, significant, train_fold

@@ -11,11 +11,11 @@ from mil_bench.data.dataset import Dataset
 from mil_bench.data.scaling import large_features
 from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import subsample
-from mil_bench.plugins.shipping import ship
-from mil_bench.registry.plain import PlainModel
+from mil_bench.model.plain import PlainModel
 from mil_bench.runner.costs import amounts, fold_seconds
 from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits
 from mil_bench.runner.job import Job, now
+from mil_bench.runner.shipping import ship
 from mil_bench.settings.protocols import FAIR, PROTOCOLS, Recipe
 from mil_bench.settings.run import RunSettings
 from mil_bench.store.record import DatasetInfo, Record
@@ -28,14 +28,14 @@ def _recipe(spec: Spec, dataset: Dataset) -> Recipe:
     """Without the settings that cannot touch this dataset, which would change nothing but the key."""
     idle = {name for task in TASKS.values() if task.name != dataset.task for name in task.settings}
     idle |= {"rescale"} if "rescale" not in spec.info.options and not dataset.sparse else set()
-    idle |= set() if spec.entry.model_class.gradient_steps else {"precision"}
+    idle |= set() if spec.entry.traits.gradient_steps else {"precision"}
     return replace(spec.recipe, **{name: getattr(FAIR.recipe, name) for name in idle})
 
 
 def _key_parts(spec: Spec, dataset: Dataset) -> list[str]:
     """What else can change the numbers. Each is absent where it cannot, so that it leaves other keys as they are."""
     model, cohorts = spec.entry.model_class, [each for each in (dataset, dataset.external) if each]
-    sees_layout = model.uses_coordinates or (spec.entry.code and not issubclass(model, PlainModel))
+    sees_layout = spec.entry.traits.uses_coordinates or (spec.entry.code and not issubclass(model, PlainModel))
     parts = [each.fingerprint for each in cohorts[1:]] + [each.layout_fingerprint for each in cohorts if sees_layout]
     return [part for part in parts if part]
 
@@ -64,7 +64,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> I
             if (spec := for_task(asked_spec, whole)) is None:
                 continue
             for cohort in filter(None, (whole, whole.external)):
-                refuse_large_bags(spec.entry.model_class, cohort, settings.max_instances)
+                refuse_large_bags(spec.entry.traits, cohort, settings.max_instances)
             recipe = _recipe(spec, whole)
             stored = {
                 "protocol": protocol.name,
@@ -78,7 +78,7 @@ def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> I
                 **({"large_features_scaled": True} if partly_scaled else {}),
                 **recipe.stored(),
             }
-            usual, actual = asdict(protocol.recipe_for(spec.entry.model_class, {})), asdict(recipe)
+            usual, actual = asdict(protocol.recipe_for(spec.entry.traits, {})), asdict(recipe)
             moved = {name: actual[name] for name in settings.recipe_overrides if actual[name] != usual[name]}
             overrides = {
                 **{name: value for name, value in moved.items() if name not in spec.info.options},

@@ -63,7 +63,7 @@ def _check_tasks(datasets: list[Dataset], specs: list[Spec], settings: RunSettin
             "The paper protocol picks epochs by test accuracy. Use fair or tuned for this task, or --test."
         )
     for name, dataset in tasks.items():
-        unfit = {spec.entry.name: spec.entry.declared.needs_classes for spec in specs if not for_task(spec, dataset)}
+        unfit = {spec.entry.name: spec.entry.traits.needs_classes for spec in specs if not for_task(spec, dataset)}
         lines = [f"{model} is left out of {name}: {reason}." for model, reason in unfit.items()]
         if all(spec.entry.name in unfit for spec in specs):
             raise InputError(" ".join([*lines, "That leaves no model."]))

@@ -8,7 +8,7 @@ from typing import Any
 from mil_bench.common.errors import InputError, unknown
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.splits import Split, permuted_folds, stratified_folds
-from mil_bench.model import MILModel
+from mil_bench.model.traits import Traits
 
 # The share of the base rate, from the epoch (counted from 0) and the share of all steps that are done.
 SCHEDULES: dict[str, Callable[[int, float], float]] = {
@@ -68,12 +68,12 @@ class Protocol:
     recipe: Recipe
     select: str  # the epoch reported: the last, or the first with the best test accuracy
 
-    def recipe_for(self, model: type[MILModel], overrides: Mapping[str, Any]) -> Recipe:
-        own = model.paper_recipe if self.name == "paper" else model.recipe
+    def recipe_for(self, traits: Traits, overrides: Mapping[str, Any]) -> Recipe:
+        own = traits.paper_recipe if self.name == "paper" else traits.recipe
         return replace(self.recipe, **{**own, **overrides})
 
-    def options_for(self, model: type[MILModel]) -> Mapping[str, Any]:
-        return model.paper_options if self.name == "paper" else {}
+    def options_for(self, traits: Traits) -> Mapping[str, Any]:
+        return traits.paper_options if self.name == "paper" else {}
 
 
 FAIR = Protocol("fair", stratified_folds, True, Recipe(30, 8, 1e-3, 1e-5, "adamw", "cosine", True), "last")

@@ -41,7 +41,7 @@ class ModelInfo:
     transductive: bool = False
     variant: bool = False  # an ablation variant, which the group `all` leaves out
     defaults: dict[str, Any] = field(default_factory=dict)  # the value of every other option
-    # What the model declares; see registry/declarations.py. `groups` has every group that it is in.
+    # More of the model's traits; see model/traits.py. `groups` has every group that it is in.
     groups: list[str] = field(default_factory=list)
     variant_of: str = ""
     focus: bool = False

@@ -17,8 +17,9 @@ from mil_bench.data.scaling import Scaling, fit_scaling
 from mil_bench.data.splits import Split
 from mil_bench.metrics import instance_auc, usual_metrics
 from mil_bench.model import MILModel
-from mil_bench.registry.entry import imports_of
-from mil_bench.registry.plain import PlainModel
+from mil_bench.model.plain import PlainModel
+from mil_bench.model.traits import traits_of
+from mil_bench.plugins.isolation import imports_of
 from mil_bench.settings.protocols import Protocol, Recipe
 from mil_bench.tasks import TASKS, Task
 from mil_bench.training.devices import repeatably, synchronize
@@ -68,7 +69,7 @@ class Trained:
 
 def objective_for(model: MILModel, task: Task) -> Objective:
     """Only a model whose results are marked as reduced may ask for classes that the task lacks, and go on without."""
-    marked = getattr(model, "without_classes", None) is not None or isinstance(model, PlainModel)
+    marked = traits_of(model).without_classes is not None or isinstance(model, PlainModel)
     return replace(task.objective(), may_skip_classes=marked)
 
 
@@ -91,7 +92,8 @@ def train_fold(
         model = build(dataset.bags.width, task.width)
         stack.enter_context(imports_of(model))
         bags = replace(
-            place_dataset(dataset, scaling, device, model.max_instances), objective=objective_for(model, task)
+            place_dataset(dataset, scaling, device, traits_of(model).max_instances),
+            objective=objective_for(model, task),
         )
         train, validation = (
             replace(bags.subset(part), labels=task.encode(dataset.labels[part])) for part in (split.train, watched)

@@ -44,8 +44,8 @@ def nearby(spec: Spec, sparse: bool = True, overrides: Mapping[str, Any] | None 
     A declared space that runs out goes on with the default one beside it, so that every model can fill its budget.
     A method without gradient steps has no default space: it searches in its own `fit`.
     """
-    declared = spec.entry.declared.search_space
-    spaces = [declared, {**DEFAULT_SPACE, **declared}] if spec.entry.model_class.gradient_steps else [declared]
+    declared = spec.entry.traits.search_space
+    spaces = [declared, {**DEFAULT_SPACE, **declared}] if spec.entry.traits.gradient_steps else [declared]
     spaces = [{name: values for name, values in space.items() if sparse or name != "rescale"} for space in spaces]
     tried, refused = {spec.info.spec}, 0
     yield spec

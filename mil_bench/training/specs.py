@@ -15,9 +15,9 @@ from mil_bench.common.errors import InputError, unknown
 from mil_bench.common.text import plain_name, spec_text, split_outside_brackets
 from mil_bench.common.values import number, plain, whole_number
 from mil_bench.data.dataset import Dataset
-from mil_bench.model import MILModel
+from mil_bench.model.plain import PlainModel
+from mil_bench.model.traits import Traits
 from mil_bench.registry.grids import refusal
-from mil_bench.registry.plain import PlainModel
 from mil_bench.settings.protocols import Protocol, Recipe
 from mil_bench.store.record import ModelInfo
 
@@ -40,12 +40,12 @@ class Spec:
     info: ModelInfo
 
 
-def refuse_large_bags(model: type[MILModel], dataset: Dataset, most: int | None) -> None:
-    limit, largest = model.max_instances, int(dataset.bags.sizes.argmax())
+def refuse_large_bags(traits: Traits, dataset: Dataset, most: int | None) -> None:
+    limit, largest = traits.max_instances, int(dataset.bags.sizes.argmax())
     size = int(dataset.bags.sizes[largest])
     if limit and min(size, most or size) > limit:
         raise InputError(
-            f"{model.display_name} is quadratic in bag size and takes at most {limit:,} instances a bag, but bag "
+            f"{traits.display_name} is quadratic in bag size and takes at most {limit:,} instances a bag, but bag "
             f"{dataset.ids[largest]!r} of {dataset.name} has {size:,}. Add --max-instances {limit} to use a seeded "
             "subsample, or leave this model out."
         )
@@ -53,14 +53,14 @@ def refuse_large_bags(model: type[MILModel], dataset: Dataset, most: int | None)
 
 def for_task(spec: Spec, dataset: Dataset) -> Spec | None:
     """The model as it runs under the dataset's task, or None if it cannot."""
-    declared, model = spec.entry.declared, spec.entry.model_class
+    traits, model = spec.entry.traits, spec.entry.model_class
     if dataset.task == "classification":
         return spec
-    if declared.needs_classes:
+    if traits.needs_classes:
         return None
-    if declared.without_classes is None and not (issubclass(model, PlainModel) and model.label_parameters()):
+    if traits.without_classes is None and not (issubclass(model, PlainModel) and model.label_parameters()):
         return spec
-    options = {**spec.options, **(declared.without_classes or {})}
+    options = {**spec.options, **(traits.without_classes or {})}
     return replace(spec, options=options, info=replace(spec.info, reduced=True))
 
 
@@ -85,7 +85,7 @@ def _value(name: str, text: str, default: Any) -> Any:
 
 def _example(entry: registry.Entry, name: str, defaults: Mapping[str, Any]) -> Any:
     """A value that shows the option's type. For a default of None, the value under `paper` may."""
-    return entry.model_class.paper_options.get(name) if defaults[name] is None else defaults[name]
+    return entry.traits.paper_options.get(name) if defaults[name] is None else defaults[name]
 
 
 def _storable(value: Any) -> Any:
@@ -97,8 +97,8 @@ def _storable(value: Any) -> Any:
 
 def _defaults(entry: registry.Entry, protocol: Protocol, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """All that may follow the model's colon."""
-    recipe = asdict(protocol.recipe_for(entry.model_class, overrides))
-    return {**{key: recipe[key] for key in RECIPE_OPTIONS}, **entry.defaults, **protocol.options_for(entry.model_class)}
+    recipe = asdict(protocol.recipe_for(entry.traits, overrides))
+    return {**{key: recipe[key] for key in RECIPE_OPTIONS}, **entry.defaults, **protocol.options_for(entry.traits)}
 
 
 def _texts(entry: registry.Entry, listed: str, defaults: Mapping[str, Any]) -> dict[str, str]:
@@ -120,30 +120,30 @@ def _alternatives(entry: registry.Entry, key: str, text: str, default: Any) -> l
     parts = [part.strip() for part in split_outside_brackets(text, "/")]
     if not any(isinstance(_value(key, part, default), str) for part in parts):
         return parts
-    declared = entry.declared.search_space.get(key, ())
+    declared = entry.traits.search_space.get(key, ())
     return parts if not entry.code or default in parts or all(part in declared for part in parts) else [text]
 
 
 def _info(entry: registry.Entry, given: dict[str, Any], defaults: Mapping[str, Any]) -> ModelInfo:
-    model, declared = entry.model_class, entry.declared
+    traits = entry.traits
     return ModelInfo(
         entry.name,
-        model.display_name,
+        traits.display_name,
         given,
         entry.stored_revision,
-        model.graph,
-        model.transductive,
-        model.variant,
+        traits.graph,
+        traits.transductive,
+        bool(traits.variant_of),
         {key: _storable(defaults[key]) for key in entry.defaults if key not in given},
         groups=registry.groups_of(entry),
-        variant_of=declared.variant_of and registry.find(declared.variant_of).name,
-        focus=declared.focus,
-        caveats=list(declared.caveats),
-        search_space={key: _storable(values) for key, values in declared.search_space.items()},
-        setup_follows_epochs=declared.setup_follows_epochs,
+        variant_of=traits.variant_of and registry.find(traits.variant_of).name,
+        focus=traits.focus,
+        caveats=list(traits.caveats),
+        search_space={key: _storable(values) for key, values in traits.search_space.items()},
+        setup_follows_epochs=traits.setup_follows_epochs,
         training={key: defaults[key] for key in RECIPE_OPTIONS if key not in given and key not in entry.defaults},
-        citation=model.citation,
-        meaning=declared.meaning,
+        citation=traits.citation,
+        meaning=traits.meaning,
     )
 
 
@@ -158,7 +158,7 @@ def parse_spec(
         raise InputError(f"A model is given by its name, not as {text!r}.")
     name, _, listed = text.partition(":") if isinstance(text, str) else ("", "", "")
     entry = registry.current(name) if isinstance(text, str) else text
-    model, defaults = entry.model_class, _defaults(entry, protocol, overrides)
+    defaults = _defaults(entry, protocol, overrides)
     given = plain(values or {})
     for key, value in given.items():
         if key not in defaults:
@@ -172,10 +172,12 @@ def parse_spec(
     given = {key: value for key, value in given.items() if value != plain(defaults[key])}
     options = {
         key: tuple(value) if isinstance(value, list) and isinstance(entry.defaults[key], tuple) else value
-        for key, value in {**protocol.options_for(model), **given}.items()
+        for key, value in {**protocol.options_for(entry.traits), **given}.items()
         if key in entry.defaults and plain(value) != plain(entry.defaults[key])
     }
-    recipe = protocol.recipe_for(model, {**overrides, **{k: v for k, v in given.items() if k not in entry.defaults}})
+    recipe = protocol.recipe_for(
+        entry.traits, {**overrides, **{k: v for k, v in given.items() if k not in entry.defaults}}
+    )
     if given.keys() & entry.defaults.keys() and (reason := refusal(entry, options)):
         raise RefusedOptions(f"{entry.name} cannot be built with these options. {reason}")
     return Spec(entry, options, recipe, _info(entry, given, defaults))

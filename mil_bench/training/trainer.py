@@ -16,6 +16,7 @@ from torch.nn.parameter import is_lazy
 from mil_bench.batches.bagset import BagSet
 from mil_bench.data.splits import inner_folds
 from mil_bench.model import MILModel, Output, TrainingFold
+from mil_bench.model.traits import traits_of
 from mil_bench.settings.protocols import SCHEDULES, Recipe
 from mil_bench.training.devices import synchronize
 from mil_bench.training.precision import check_precision, in_precision
@@ -121,7 +122,7 @@ def prepare(
     numbers = np.arange(len(train)) if groups is None else groups
     fold = TrainingFold(
         train,
-        held_out if model.transductive else None,
+        held_out if traits_of(model).transductive else None,
         recipe.epochs,
         random,
         lambda parts: inner_folds(train.classes if strata is None else strata, numbers, parts, random),
@@ -165,7 +166,7 @@ def train_epochs(
     """
     best = None
     trace, unlabelled = Trace(), validation and replace(validation, labels=None)
-    stepper = Stepper(model, train, recipe, random) if model.gradient_steps else None
+    stepper = Stepper(model, train, recipe, random) if traits_of(model).gradient_steps else None
     epochs = range(recipe.epochs if stepper else 1)[:most_epochs]
     for epoch in epochs:
         if stepper:

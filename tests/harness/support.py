@@ -16,13 +16,14 @@ import torch
 import mil_bench
 from mil_bench import registry
 from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.model.traits import traits_of
 from mil_bench.settings.protocols import FAIR
 from mil_bench.training.trainer import prepare
 
 ROOT = Path(__file__).parents[2]
 TOY_MODELS = Path(__file__).with_name("toy_models.py")
 MODELS = mil_bench.list_models()
-NEURAL = [name for name in MODELS if registry.find(name).model_class.gradient_steps]
+NEURAL = [name for name in MODELS if registry.find(name).traits.gradient_steps]
 CPU = torch.device("cpu")
 
 
@@ -51,7 +52,7 @@ def random_bags(sizes, width=12, seed=0):
 
 
 def recipe_of(model, **changes):
-    return replace(FAIR.recipe_for(type(model), {}), **{"epochs": 1, **changes})
+    return replace(FAIR.recipe_for(traits_of(model), {}), **{"epochs": 1, **changes})
 
 
 def fitted(name, bags, classes=2, sparse=False, held_out=None):

@@ -10,6 +10,7 @@ import torch
 import mil_bench
 from harness.support import CPU, MODELS, NEURAL, fitted, random_bags, recipe_of, toy_dataset
 from mil_bench import BagSet, registry
+from mil_bench.model.traits import traits_of
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import load_model, save_model
 from mil_bench.settings.protocols import FAIR, PAPER
@@ -28,7 +29,7 @@ def small_forests(monkeypatch):
 @lru_cache(1)
 def trained(name):
     model, train = fitted(name, random_bags([4, 9, 2, 7, 5] * 4))
-    if model.gradient_steps:
+    if traits_of(model).gradient_steps:
         Stepper(model, train, recipe_of(model), np.random.default_rng(0))()
     with torch.no_grad():
         model.eval().finish(train)
@@ -48,7 +49,7 @@ def test_logits_depend_on_the_bag_alone(name):
     model, bags = trained(name), random_bags([13, 1, 70, 2, 3, 8], seed=1)
     together = logits(model, bags)
     assert torch.equal(together, logits(model, bags)), "evaluation must repeat"
-    if not model.transductive:
+    if not traits_of(model).transductive:
         assert same(together, torch.cat([logits(model, [bag]) for bag in bags]))
         with torch.no_grad():
             assert same(together, model(bags).logits), "a batch that is not sorted by size"
@@ -58,7 +59,7 @@ def test_logits_depend_on_the_bag_alone(name):
     assert same(logits(model, thinned), logits(model, thinned, sparse=True))
 
     shuffled = [bag[torch.randperm(len(bag), generator=torch.Generator().manual_seed(0))] for bag in bags]
-    assert same(together, logits(model, shuffled)) != model.order_dependent
+    assert same(together, logits(model, shuffled)) != traits_of(model).order_dependent
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -103,7 +104,7 @@ def test_a_step_never_waits_on_the_host(name, sparse):
     bags = [bag.float() for bag in random_bags([1, 5, 5, 300] if sparse else [2, 5, 6, 70])]
     held_out = BagSet.of(bags[:2], sparse=sparse)
     model, train = fitted(name, bags, sparse=sparse, held_out=held_out)
-    if model.transductive:
+    if traits_of(model).transductive:
         model.held_out = on_meta(held_out)
     stepper = Stepper(model.to("meta").train(), on_meta(train), recipe_of(model), np.random.default_rng(0))
     stepper.epoch = 20
@@ -150,7 +151,7 @@ def test_runs_under_the_paper_protocol(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_reloaded_model_predicts_the_same(name, tmp_path):
-    narrowed = registry.find(name).model_class.max_instances
+    narrowed = registry.find(name).traits.max_instances
     train, new = (toy_dataset(bags, classes=3, width=520 if narrowed else 6, seed=bags) for bags in (21, 7))
     model = fit_model(parse_spec(name, FAIR, {"epochs": 1}), train, CPU, seed=0)
     save_model(model, tmp_path)

@@ -14,6 +14,7 @@ import mil_bench
 from harness.support import ROOT, outcomes, toy_dataset
 from mil_bench import InputError, MILModel, Output, check_model, registry
 from mil_bench.cli import main
+from mil_bench.model.traits import Traits, traits_of
 from mil_bench.report.selection import select
 from mil_bench.settings.protocols import FAIR
 from mil_bench.training.specs import parse_specs
@@ -74,6 +75,9 @@ def test_the_hash_follows_imports_and_base_classes_but_not_comments(tmp_path):
         (HEAD + model_text("all"), "belongs to a built-in model or group"),
         (HEAD + model_text() + model_text(cls="Other"), r"one in m\.py, line 4, and one in m\.py, line 13"),
         (HEAD + model_text().replace('"mine"', '"mine", grap=True'), "Did you mean 'graph'"),
+        (HEAD + model_text().replace('"mine"', '"mine", variant=True'), "Did you mean 'variant_of'"),
+        (HEAD + model_text().replace('"mine"', '"mine", groups=4'), r"groups must be a text or .*m\.py, line 4"),
+        (HEAD + model_text().replace('"mine"', '"mine", recipe=0.1'), "recipe must be a dict"),
         (HEAD, "registers no model"),
     ],
 )
@@ -84,9 +88,9 @@ def test_a_fault_in_a_plugin_is_reported_with_its_line(text, message, tmp_path):
 
 @pytest.fixture
 def rediscover():
-    registry._discover.cache_clear()
+    registry.discover.cache_clear()
     yield
-    registry._discover.cache_clear()
+    registry.discover.cache_clear()
 
 
 def test_a_new_file_in_baselines_needs_no_other_edit(tmp_path, monkeypatch, rediscover):
@@ -306,11 +310,78 @@ def test_the_check_command(tmp_path, capsys):
     assert "FAILED  order does not matter" in capsys.readouterr().out
 
 
+TRAITS = {
+    "display_name": "Shown",
+    "meaning": "a toy",
+    "citation": "Doe, A Model, 2026",
+    "caveats": ("It is small.",),
+    "graph": True,
+    "focus": True,
+    "checked_against": "nothing",
+    "revision": 3,
+    "groups": ("toys",),
+    "variant_of": "abmil",
+    "search_space": {"lr": (0.1, 0.2)},
+    "grid": ("lr",),
+    "order_dependent": True,
+    "transductive": True,
+    "uses_coordinates": True,
+    "max_instances": 9,
+    "needs_classes": "it counts them",
+    "without_classes": {},
+    "gradient_steps": False,
+    "setup_follows_epochs": True,
+    "recipe": {"lr": 0.1},
+    "paper_recipe": {"lr": 0.2},
+    "paper_options": {"sizes": (1, 2)},
+}
+
+
+@pytest.mark.parametrize("base", [Plain, Packed])
+def test_each_trait_may_be_an_attribute_or_a_keyword_and_is_in_the_manual(base):
+    mil_bench.register("attributes")(type("Declaring", (base,), TRAITS))
+    mil_bench.register("keywords", **TRAITS)(base)
+    for name in ("attributes", "keywords"):
+        assert vars(traits_of(mil_bench.create_model(name, 3, 2))) == TRAITS
+    manual = (ROOT / "docs/add-a-model.md").read_text(encoding="utf-8")
+    assert [name for name in TRAITS if not re.search(rf"`{name}[`=]", manual)] == []
+
+
+def test_subclasses_and_variants_take_what_a_model_does_but_not_its_place():
+    parent = type("Parent", (Plain,), TRAITS)
+    child = vars(Traits.of(type("Child", (parent,), {}), {}))
+    variant = vars(Traits.of(parent, {"variant_of": "abmil"}))
+    place = {"meaning", "focus", "groups"}
+    assert {name for name in TRAITS if variant[name] != TRAITS[name]} == place
+    assert {name for name in TRAITS if child[name] != TRAITS[name]} == {
+        *place,
+        "display_name",
+        "revision",
+        "variant_of",
+    }
+
+
+@pytest.mark.parametrize("base", [Plain, Packed])
+def test_a_model_may_use_the_name_of_a_trait_for_its_own_ends(base):
+    @mil_bench.register("own")
+    class Own(base):
+        groups = 4
+        recipe = "soup"
+
+        def __init__(self, in_dim, num_classes):
+            super().__init__(in_dim, num_classes)
+            self.graph = nn.Linear(2, self.groups)
+            self.register_buffer("grid", torch.ones(2))
+            assert self.graph(self.grid).shape == (4,) and self.recipe == "soup"
+
+    assert traits_of(mil_bench.create_model("own", 3, 2)) == Traits(display_name="own")
+
+
 STUDIED = """
 @mil_bench.register("mine", caveats="It is a toy.", groups="toys")
 class Mine(nn.Module):
     search_space = {"width": [4, 8], "lr": [1e-3, 1e-2]}
-    groups = 4  # of its own, and no declaration
+    groups = 4  # of its own, and no trait
 
     def __init__(self, in_dim, num_classes, width=8, pool="mean", sizes=(1, 2), weights="a"):
         super().__init__()
@@ -361,7 +432,7 @@ def test_public_ways_to_build_a_model():
 
 def test_the_harness_names_no_model():
     entries = map(registry.find, registry.pins())
-    names = "|".join({re.escape(name) for entry in entries for name in (entry.name, entry.model_class.display_name)})
+    names = "|".join({re.escape(name) for entry in entries for name in (entry.name, entry.traits.display_name)})
     found = []
     for path in (ROOT / "mil_bench").rglob("*.py"):
         tree = ast.parse(path.read_text())

@@ -265,7 +265,7 @@ def test_cuda_with_no_gpu_is_a_clear_error(capsys, no_training):
 
 
 def test_a_quadratic_model_refuses_large_bags_beforehand(monkeypatch):
-    monkeypatch.setattr(registry.find("rgmil").model_class, "max_instances", 4)
+    monkeypatch.setitem(vars(registry.find("rgmil").traits), "max_instances", 4)
     with pytest.raises(InputError, match=r"RGMIL is quadratic.* has 5. Add --max-instances 4"):
         key("rgmil")
     assert key("rgmil", max_instances=4)

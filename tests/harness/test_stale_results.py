@@ -12,8 +12,8 @@ import pytest
 import mil_bench
 from harness.support import ROOT, toy_dataset
 from mil_bench import InputError, registry
-from mil_bench.plugins.shipping import received, ship
 from mil_bench.runner.job import execute
+from mil_bench.runner.shipping import received, ship
 
 MODEL = """
 import importlib, json, runpy, sys

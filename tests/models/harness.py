@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from mil_bench import BagSet, Batch, create_model
+from mil_bench.model.traits import traits_of
 from mil_bench.settings.protocols import FAIR, PAPER
 from mil_bench.training.trainer import prepare
 from models.literal import Case
@@ -60,13 +61,13 @@ def build(name, classes=2, width=WIDTH, **options):
 
 def build_for_paper(name, classes=2):
     with torch.device("meta"):
-        options = PAPER.options_for(type(create_model(name, in_dim=WIDTH, num_classes=classes)))
+        options = PAPER.options_for(traits_of(create_model(name, in_dim=WIDTH, num_classes=classes)))
     return build(name, classes, **options)
 
 
 def fit(model, bags, labels, held_out=None, seed=0, **recipe):
     """Run the model's `fit` under the default protocol, and return its notes."""
-    recipe = replace(FAIR.recipe_for(type(model), {}), **recipe)
+    recipe = replace(FAIR.recipe_for(traits_of(model), {}), **recipe)
     return prepare(model, BagSet.of(bags, labels), recipe, np.random.default_rng(seed), held_out=held_out)
 
 

@@ -59,7 +59,7 @@ def prepared(name, sizes, epochs, sparse=False):
         bag[0] += 2
     train = BagSet.of(bags[:-3], [index % 2 for index in range(len(bags) - 3)], sparse=sparse)
     held_out = BagSet.of(bags[-3:], sparse=sparse)
-    recipe = replace(FAIR.recipe_for(entry.model_class, {}), epochs=epochs, lr=3e-4, batch_size=10)
+    recipe = replace(FAIR.recipe_for(entry.traits, {}), epochs=epochs, lr=3e-4, batch_size=10)
     with seeded(0) as generator, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = entry.create(5, 2)
@@ -76,7 +76,7 @@ def logits(name):
 
 def arithmetic(name):
     """A hash of the operations in a step on dense bags, one of them long, and in two steps on sparse bags."""
-    if not registry.find(name).model_class.gradient_steps:
+    if not registry.find(name).traits.gradient_steps:
         return None
     operations = Operations()
     for largest, epochs, sparse in ((260, 1, False), (9, 2, True)):
@@ -94,7 +94,7 @@ def main():
         path = HOME / package / "pins.json"
         pins = json.loads(path.read_text())
         for entry in map(registry.find, registry.list_models()):
-            name, revision = entry.name, entry.declared.revision
+            name, revision = entry.name, entry.traits.revision
             if "revision" not in vars(entry.given_class) or entry.module.split(".")[0] != package:
                 continue
             if revision > pins.get(name, {}).get("revision", 0):

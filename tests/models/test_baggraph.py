@@ -8,6 +8,7 @@ from torch_geometric.nn import DenseGCNConv
 from baselines import baggraph as module
 from mil_bench import BagSet
 from mil_bench.batches import bagset
+from mil_bench.model.traits import traits_of
 from mil_bench.settings.protocols import FAIR, PAPER
 from mil_bench.training.trainer import Stepper, evaluate
 from models.harness import build, close, differ, fit, gradients, logits_of, random_bags, spy, training_set
@@ -51,7 +52,7 @@ class Fold:
 
     def stepper(self):
         return Stepper(
-            self.model, self.train, FAIR.recipe_for(type(self.model), {"lr": 1e-3}), np.random.default_rng(0)
+            self.model, self.train, FAIR.recipe_for(traits_of(self.model), {"lr": 1e-3}), np.random.default_rng(0)
         )
 
 
@@ -156,5 +157,5 @@ def test_new_bags_join_a_new_graph_and_average_dropout_passes(monkeypatch):
 
 @pytest.mark.parametrize("protocol", [FAIR, PAPER], ids=["fair", "paper"])
 def test_it_keeps_its_own_steps(protocol):
-    recipe = protocol.recipe_for(type(build("baggraph")), {})
+    recipe = protocol.recipe_for(traits_of(build("baggraph")), {})
     assert (recipe.epochs, recipe.optimizer, recipe.schedule, recipe.weight_decay) == (100, "adam", "constant", 1e-3)

@@ -5,6 +5,7 @@ from torch_geometric.nn import SAGEConv, dense_diff_pool
 
 from baselines import milgnn as module
 from mil_bench import BagSet, Batch
+from mil_bench.model.traits import traits_of
 from mil_bench.settings.protocols import FAIR, PAPER
 from models.harness import SIZES, build, build_for_paper, check_loss, close, labels_for, random_bags
 from models.literal import Case, batch_norm, euclidean, leaky, lean, lin
@@ -117,7 +118,7 @@ def test_running_statistics_count_real_nodes_alone():
 @pytest.mark.parametrize(("count", "steps"), [(32, [16, 16]), (33, [16, 17]), (34, [16, 16, 2])])
 def test_steps_are_whole_shuffled_batches_of_sixteen_and_never_one_bag(protocol, count, steps):
     model, bags = build("milgnn"), random_bags([2000, *[3] * (count - 1)], 1)
-    recipe, train = protocol.recipe_for(type(model), {}), BagSet.of(bags, labels_for(bags))
+    recipe, train = protocol.recipe_for(traits_of(model), {}), BagSet.of(bags, labels_for(bags))
     plan = model.plan_epoch(train, np.arange(count), recipe.batch_size, np.random.default_rng(0))
     assert recipe.shuffle
     assert sorted(np.hstack(plan).ravel()) == list(range(count))

@@ -19,7 +19,7 @@ def count(name):
 
 
 def row(entry):
-    model, declared = entry.model_class, entry.declared
+    model = declared = entry.traits
     recipe, parts = FAIR.recipe_for(model, {}), model.citation.split(", ")
     several = " et al." * (" and " in ", ".join(parts[:5]) and "et al." not in parts[0] and " and " not in parts[0])
     traits = [
@@ -49,7 +49,7 @@ def table():
 
 def test_the_table_is_that_of_the_declarations():
     assert TABLE.search(PAGE.read_text(encoding="utf-8"))[0] == table()
-    assert all(registry.find(name).declared.checked_against for name in list_models("all"))
+    assert all(registry.find(name).traits.checked_against for name in list_models("all"))
 
 
 @pytest.mark.parametrize("name", list_models("gdfmil-ablation")[1:])

@@ -36,8 +36,8 @@ SMALL = [record for name, level in LEVELS.items() for data in SEVEN for record i
 def test_41_models_by_13_datasets_fit_a_two_column_paper(table, tmp_path, flags):
     records = cited(cells([MINE], groups()["news"], revision="source:0"), "O'Neil & {Co}, 100% ours, 2027 @{")
     for entry in map(registry.find, registry.list_models("all")[:40]):
-        model = entry.model_class
-        records += cited(cells([entry.name], groups()["news"]), model.citation, display_name=model.display_name)
+        traits = entry.traits
+        records += cited(cells([entry.name], groups()["news"]), traits.citation, display_name=traits.display_name)
     text = table(records, "--bib", "refs.bib", "--mean", "--rank", "--versus", MINE, *flags)
     assert text.count(r"\begin{table*}") == 1
     printed = compile_latex(text, tmp_path, "refs")
@@ -146,5 +146,5 @@ def test_an_entry_has_the_fields_of_its_citation_and_no_others(citation, entry):
 
 def test_every_built_in_citation_with_a_year_has_its_authors_title_and_venue():
     for name in registry.list_models():
-        text = Bibliography.of(collect(cited(cell(dataset="own"), registry.find(name).model_class.citation))).text
+        text = Bibliography.of(collect(cited(cell(dataset="own"), registry.find(name).traits.citation))).text
         assert (name in ("meanmil", "maxmil")) != bool(re.search("author.*title.*(booktitle|journal)", text, re.DOTALL))

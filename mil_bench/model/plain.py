@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mil_bench.batches.batch import Batch
 from mil_bench.layers.basic import as_logits
@@ -92,3 +92,8 @@ class PlainModel(MILModel):
             losses = dict(enumerate(losses)) if isinstance(losses, tuple | list) else {"extra": losses}
         means = {str(name): torch.as_tensor(loss).to(row).mean() for name, loss in losses.items() if loss is not None}
         return Output(row, None if scores is None else scores.detach().reshape(-1), means)
+
+
+def as_model_class(cls: type[nn.Module]) -> type[MILModel]:
+    """The class itself if it keeps the full contract, or else a `PlainModel` around it."""
+    return cls if issubclass(cls, MILModel) else type(cls.__name__, (PlainModel,), {"module_class": cls})

@@ -19,15 +19,18 @@ from mil_bench.common.errors import InputError
 from mil_bench.common.sources import explain
 from mil_bench.plugins.code_hash import file_digests, own_folders
 from mil_bench.plugins.copying import CachedFunction
-from mil_bench.plugins.imports import Imports, file_of, fixed_draws, is_built_in
+from mil_bench.plugins.imports import Imports, file_of, is_built_in
+from mil_bench.plugins.loading import Plugin, fixed_draws
 from mil_bench.registry.entry import Entry, describe
+from mil_bench.registry.names import users_names_free
+from mil_bench.registry.sources import discover
 
 
 @dataclass(frozen=True)
 class Shipment:
     name: str
     version: str
-    model: registry.Plugin | bytes | None  # a file, a class that the program itself pickled, or None if built in
+    model: Plugin | bytes | None  # a file, a class that the program itself pickled, or None if built in
     files: dict[str, str | None]  # the digests of the user's files that the worker reads for itself
     folders: list[str]  # where the run would look for those
     run: str = ""  # a worker loads a user's model anew for each run, as it may read files that no hash covers
@@ -56,8 +59,8 @@ def _pickled(value: object) -> bytes:
 
 
 def ship(entry: Entry) -> Shipment:
-    plugin, file = registry.plugin_of(entry), file_of(sys.modules.get(entry.module))
-    if not entry.code or is_built_in(file):
+    plugin = entry.plugin
+    if not entry.code or is_built_in(file_of(sys.modules.get(entry.module))):
         return Shipment(entry.name, _version(entry), None, {}, [])
     try:
         model = plugin or _pickled(entry.arguments)
@@ -83,8 +86,9 @@ def _open(shipment: Shipment) -> Entry:
         if _version(entry) != shipment.version:
             raise RuntimeError(f"this worker has another version of {entry.name} than the run has")
         return entry
-    with registry.replacing():  # the names of an earlier run's models are free again
-        if isinstance(shipment.model, registry.Plugin):
+    discover()
+    with users_names_free():  # an earlier run's models may hold them
+        if isinstance(shipment.model, Plugin):
             registry.load_plugin(shipment.model, shipment.folders)
             entry = registry.find(shipment.name)
         else:
