@@ -45,11 +45,10 @@ study: $(VENV)/.installed
 	$(BENCH) pack --results results/study
 	$(VENV)/bin/python benchmarks/assumptions.py
 
-# Run it on an idle machine. It also renews the table behind the time left.
+# Run it on an idle machine. The time left of a run starts from these timings.
 timing: $(VENV)/.installed
 	$(BENCH) time --results results/reference --datasets digits musk1 elephant news.aa web7 --epochs 3 --models $(MODELS)
 	$(BENCH) pack --results results/reference
-	$(VENV)/bin/python benchmarks/fit_costs.py results/reference
 
 report: $(VENV)/.installed
 	$(BENCH) report --results results/reference --reports reports/reference

@@ -9,8 +9,8 @@ results/tuning, so with the committed ones this trains nothing. The exit status 
 """
 
 import argparse
-import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -21,11 +21,10 @@ import mil_bench
 from mil_bench import registry
 from mil_bench.checks.contract import check_spec
 from mil_bench.metrics import merit
-from mil_bench.runner.local import default_workers, run_locally
+from mil_bench.runner.local import LocalWorkers
 from mil_bench.runner.plan import plan
-from mil_bench.runner.pool import Pool
-from mil_bench.runner.stored import Stored
-from mil_bench.runner.work import Work
+from mil_bench.runner.results import Results
+from mil_bench.runner.runner import Runner
 from mil_bench.settings.protocols import FAIR
 from mil_bench.settings.run import RunSettings
 from mil_bench.tasks import Classification
@@ -60,10 +59,8 @@ def main() -> int:
     args = parser.parse_args()
     for file in args.plugin:
         registry.load_plugin(file)
-    datasets, cpu = [mil_bench.load_dataset(name) for name in DATASETS], [torch.device("cpu")]
-    workers = args.jobs or default_workers(cpu)
-    pool = Pool(lambda jobs: run_locally(jobs, cpu, workers), lambda: workers)
-    work = Work(Stored(args.results, [], set()), pool, lambda text: print(text, file=sys.stderr), False)
+    datasets = [mil_bench.load_dataset(name) for name in DATASETS]
+    runner = Runner(Results(args.results), LocalWorkers([torch.device("cpu")], args.jobs))
     models = {spec.entry.name: spec for spec in parse_specs(args.models, FAIR, {}) if spec.entry.traits.gradient_steps}
     starts = {name: parse_spec(name, FAIR, {}, OWN_START.get(name, START)) for name in models}
     tried: dict[str, dict[str, tuple[tuple[int, float], Spec]]] = {name: {} for name in models}
@@ -82,8 +79,8 @@ def main() -> int:
             next(s for s in nearby(centres[name]) if not s.options and s.info.spec not in tried[name])
             for name in models
         ]
-        jobs = [job for d in datasets for job in plan([d], [on(d, s) for s in specs], RunSettings())]
-        records = work.do(job for job in jobs if job.record.fold < FOLDS)
+        cells = [cell for d in datasets for cell in plan([d], [on(d, s) for s in specs], RunSettings())]
+        records = runner.train(replace(cell, folds=cell.folds[:FOLDS]) for cell in cells)
         for spec in specs:
             own = [record for record in records if record.model.name == spec.entry.name]
             tried[spec.entry.name][spec.info.spec] = standing(own), spec

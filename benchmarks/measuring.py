@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_limits
 from mil_bench import BagSet, Dataset, MILModel
 from mil_bench.data.scaling import fit_scaling
 from mil_bench.runner.job import warm_up
-from mil_bench.settings.protocols import FAIR, Recipe
+from mil_bench.settings.protocols import FAIR
+from mil_bench.settings.recipe import Recipe
 from mil_bench.training.devices import CPU
 from mil_bench.training.placement import place
 from mil_bench.training.specs import parse_spec

@@ -5,6 +5,8 @@ from mil_bench import registry
 from mil_bench.catalogue.datasets import catalogue
 from mil_bench.data.catalogue import data_folder
 from mil_bench.metrics import METRICS
+from mil_bench.runner import local
+from mil_bench.runner.job import execute
 
 torch.set_num_threads(1)
 
@@ -26,3 +28,22 @@ def own_registry(monkeypatch):
     yield
     METRICS.clear()
     METRICS.update(before)
+
+
+def _in_this_process(jobs, devices, workers, timeout=None):
+    for job in jobs:
+        yield execute(job, devices[0], workers)
+        torch.set_flush_denormal(False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_workers():
+    """A worker takes seconds to start, so folds are trained here unless a test asks for `real_workers`."""
+    real = local.run_locally
+    local.run_locally = _in_this_process
+    return real
+
+
+@pytest.fixture
+def real_workers(no_workers, monkeypatch):
+    monkeypatch.setattr(local, "run_locally", no_workers)

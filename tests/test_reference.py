@@ -178,7 +178,7 @@ def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path):
 
 def test_a_run_points_to_the_study_and_then_takes_it(data_dir, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mil_bench.runner.run.run_locally", lambda *_: (outcome for outcome in ()))
+    monkeypatch.setattr("mil_bench.runner.local.run_locally", lambda *_: (outcome for outcome in ()))
     assert mil_bench.run("musk1", "mind", reports=None) == []
     assert "has 5 of those to train. Add --reuse reference" in capsys.readouterr().err
     assert len(mil_bench.run("musk1", "mind", reports=None, reuse="reference")) == 5

@@ -1,4 +1,4 @@
-"""The parser, and the flags that several commands share."""
+"""The parser, which makes its flags from the declared settings."""
 
 import argparse
 import sys
@@ -9,7 +9,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from mil_bench.common.errors import InputError, unknown
-from mil_bench.settings.reading import READING_FLAGS
+from mil_bench.settings.declaring import Setting, Settings, declared
+from mil_bench.settings.recipe import Training
+from mil_bench.settings.run import SETTINGS, RunSettings
+
+_TYPED = "setting:"  # which keeps settings apart from a command's own flags
 
 
 def program() -> str:
@@ -32,90 +36,50 @@ class Parser(argparse.ArgumentParser):
         for given in (argument.partition("=")[0] for argument in arguments if argument.startswith("--")):
             if given not in flags:
                 raise unknown("option", given, flags)
-        args = self.parse_args(arguments)
-        args.typed = {word.partition("=")[0][2:].replace("-", "_") for word in arguments if word.startswith("--")}
-        args.parser = self
-        return args
+        return self.parse_args(arguments)
+
+    def add_settings(self, *wanted: str | type[Settings], without: str = "") -> None:
+        """A flag for each of these settings, which are given by name or as a whole class."""
+        for each in wanted:
+            if isinstance(each, str):
+                _add_flag(self, SETTINGS[each])
+                continue
+            title = (each.__doc__ or "").partition(".")[0]
+            group = self.add_argument_group(title[:1].lower() + title[1:])
+            for setting in declared(each).values():
+                if setting.name != without:
+                    _add_flag(group, setting)
 
 
-def split_commas(items: list[str]) -> list[str]:
-    """`a,b` as `a b`, except in a model's options and in a file's name."""
-    parts = [[item] if ":" in item or Path(item[:255]).exists() else item.split(",") for item in items]
-    return [part for group in parts for part in group if part]
+def _add_flag(parser: Any, setting: Setting) -> None:
+    """A flag that is not typed is absent from the result, and its value is checked later, as any other is."""
+    default = " ".join(setting.default) if isinstance(setting.default, tuple) else setting.default
+    if setting.name in declared(Training) and setting.key == "always":
+        default = "the protocol's, or the model's own"
+    how: dict[str, Any] = {"action": setting.kind.action, "default": argparse.SUPPRESS, "dest": _TYPED + setting.name}
+    if setting.kind.action != "store_true":
+        how |= {"metavar": setting.kind.metavar, "type": setting.kind.from_text}
+    if setting.kind.action == "extend":
+        how["nargs"] = "+"
+    parser.add_argument(setting.flag, help=f"{setting.help} (default: {default})" if default else setting.help, **how)
 
 
-def add_plugin(parser: Any) -> None:
-    parser.add_argument(
-        "--plugin", nargs="+", action="extend", default=[], metavar="FILE.py", help="your own models and metrics"
-    )
+def typed(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings that the command line has."""
+    return {name.removeprefix(_TYPED): value for name, value in vars(args).items() if name.startswith(_TYPED)}
 
 
-def add_report_choices(parser: Any) -> None:
-    parser.add_argument(
-        "--metrics",
-        nargs="+",
-        action="extend",
-        metavar="NAME",
-        help="which to show, the main one first; see `list metrics`",
-    )
-    parser.add_argument("--versus", metavar="MODEL", help="the model that tests compare with")
+def settings_of(args: argparse.Namespace) -> RunSettings:
+    return RunSettings.of(**typed(args))
 
 
-def load_plugins(args: argparse.Namespace) -> list[str]:
-    if not args.plugin:
+def load_plugins(settings: RunSettings) -> list[str]:
+    """Returns the names of their models."""
+    if not settings.plugin:
         return []
     from mil_bench.registry import load_plugin
 
-    return [name for file in args.plugin for name in load_plugin(file)]
-
-
-def add_data_dir(parser: Any) -> None:
-    parser.add_argument(
-        "--data-dir",
-        metavar="DIR",
-        help="the catalogue's files; may list folders as PATH does (default: $MIL_BENCH_DATA or datasets)",
-    )
-
-
-def add_device(parser: Any) -> None:
-    parser.add_argument(
-        "--device", default="auto", help="auto (CUDA when present), cpu, cuda, cuda:N, or mps (untested)"
-    )
-
-
-def add_precision(parser: Any) -> None:
-    parser.add_argument(
-        "--precision", type=str.lower, metavar="bf16", help="train with large products in bfloat16 (default: float32)"
-    )
-
-
-def add_max_instances(parser: Any) -> None:
-    parser.add_argument("--max-instances", type=int, metavar="N", help="use a seeded subsample of each larger bag")
-
-
-def add_training(parser: Any) -> None:
-    parser.add_argument("--epochs", type=int, metavar="N", help="default: the protocol's, or the model's own")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="bags a step; default as for --epochs")
-    parser.add_argument("--lr", type=float, metavar="X", help="the learning rate; default as for --epochs")
-    parser.add_argument(
-        "--class-weights", type=str.lower, metavar="balanced", help="weight each class's loss by its rarity"
-    )
-    parser.add_argument("--survival-loss", type=str.lower, metavar="NAME", help="hazards (default) or cox")
-    parser.add_argument("--seed", type=int, default=3407, metavar="N", help="default: 3407")
-    add_precision(parser)
-    add_max_instances(parser)
-
-
-def add_reading(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading data")
-    add_data_dir(group)
-    for option in READING_FLAGS:
-        how = {"action": "store_true"} if option.default is False else option.metadata.get("parser", {})
-        group.add_argument(f"--{option.name.replace('_', '-')}", help=option.metadata["help"], **how)
-
-
-def reading(args: argparse.Namespace) -> dict[str, Any]:
-    return {option.name: getattr(args, option.name) for option in READING_FLAGS}
+    return [name for file in settings.plugin for name in load_plugin(file)]
 
 
 def report_failures(records: list[Any], results: str) -> int:

@@ -3,18 +3,17 @@
 import argparse
 
 from mil_bench.cli import arguments
+from mil_bench.settings.run import RunSettings
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: arguments.Parser) -> None:
     parser.add_argument("what", choices=["models", "datasets", "metrics"])
-    arguments.add_plugin(parser)
-    arguments.add_data_dir(parser)
+    parser.add_settings("plugin", "data_dir")
 
 
-def _models(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
+def _models(settings: RunSettings) -> tuple[list[list[object]], dict[str, list[str]]]:
     from mil_bench import registry
 
-    arguments.load_plugins(args)
     rows: list[list[object]] = [["name", "method", "traits", "options"]]
     for entry in map(registry.find, registry.list_models()):
         traits = [trait for trait in ("graph", "order_dependent", "transductive") if getattr(entry.traits, trait)]
@@ -25,7 +24,7 @@ def _models(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, lis
     return rows, {name: registry.list_models(name) for name in registry.groups()}
 
 
-def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
+def _datasets(settings: RunSettings) -> tuple[list[list[object]], dict[str, list[str]]]:
     from mil_bench.catalogue.datasets import catalogue, groups
     from mil_bench.data.catalogue import JOINED, data_folder
     from mil_bench.data.digits import BUILT_IN
@@ -37,7 +36,7 @@ def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, l
     dev = groups()["dev"]
     for item in catalogue().values():
         sizes = [item.bags, item.positive, item.instances, item.features]
-        state = "present" if (data_folder(args.data_dir, item) / item.file).exists() else "to download"
+        state = "present" if (data_folder(settings.data_dir, item) / item.file).exists() else "to download"
         rows.append(
             [item.name, item.domain, *sizes, "paper" if item.in_paper else "dev" if item.name in dev else "-", state]
         )
@@ -46,10 +45,9 @@ def _datasets(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, l
     return rows, groups()
 
 
-def _metrics(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, list[str]]]:
+def _metrics(settings: RunSettings) -> tuple[list[list[object]], dict[str, list[str]]]:
     from mil_bench.metrics import METRICS
 
-    arguments.load_plugins(args)
     rows: list[list[object]] = [["name", "metric", "task", "better"]]
     return rows + [
         [m.name, m.heading, m.task, "lower" if m.lower_is_better else "higher"] for m in METRICS.values()
@@ -59,7 +57,9 @@ def _metrics(args: argparse.Namespace) -> tuple[list[list[object]], dict[str, li
 def execute(args: argparse.Namespace) -> int:
     from tabulate import tabulate
 
-    rows, groups = {"models": _models, "datasets": _datasets, "metrics": _metrics}[args.what](args)
+    settings = arguments.settings_of(args)
+    arguments.load_plugins(settings)
+    rows, groups = {"models": _models, "datasets": _datasets, "metrics": _metrics}[args.what](settings)
     print(tabulate(rows[1:], [str(title) for title in rows[0]], maxcolwidths=44))
     if groups:
         print("\nGroups:", ", ".join(f"{name} ({len(members)})" for name, members in groups.items()))

@@ -1,14 +1,14 @@
 """Apply a saved model to new bags, labelled or not."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 from mil_bench.cli import arguments
-from mil_bench.common.errors import InputError
+from mil_bench.settings.reading import Reading, ReadOptions
+from mil_bench.settings.run import Places
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: arguments.Parser) -> None:
     add = parser.add_argument
     add(
         "--model",
@@ -20,10 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--datasets", "--dataset", required=True, metavar="NAME", help="one name, file or folder of feature files")
     add("--output", type=Path, default="predictions.csv", metavar="FILE", help="default: predictions.csv")
     add("--instance-scores", type=Path, metavar="DIR", help="also write each instance's score, and heat maps")
-    arguments.add_plugin(parser)
-    arguments.add_max_instances(parser)
-    arguments.add_device(parser)
-    arguments.add_reading(parser)
+    parser.add_settings("max_instances", "device", Places, Reading)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -31,7 +28,7 @@ def execute(args: argparse.Namespace) -> int:
 
     from mil_bench.common.files import check_writable
     from mil_bench.data.doubts import settle
-    from mil_bench.data.loading import open_dataset, reading_options
+    from mil_bench.data.loading import open_dataset
     from mil_bench.prediction.outputs import (
         check_output,
         describe_scores,
@@ -42,24 +39,24 @@ def execute(args: argparse.Namespace) -> int:
     from mil_bench.prediction.saving import load_models
     from mil_bench.training.devices import find_device
 
-    if args.max_instances is not None and args.max_instances < 1:
-        raise InputError("--max-instances must be at least 1.")
-    device = find_device(args.device)
-    arguments.load_plugins(args)
+    settings = arguments.settings_of(args)
+    arguments.load_plugins(settings)
+    device = find_device(settings.device)
     fitted, *others = load_models(args.model)
     check_output(args.output)
     if args.instance_scores:
         check_writable(args.instance_scores)
-    reading = arguments.reading(args)
+    reading = settings.given_of(Reading)
     if fitted.task.name == "regression":
-        reading["task"] = reading["task"] or fitted.task.name
-    options = replace(reading_options(reading), like=fitted.description.features)
-    dataset = open_dataset(args.datasets, args.data_dir, options, labelled=False)
-    (dataset,) = settle([dataset], fitted.doubts(dataset), options.accepted)
+        reading.setdefault("task", fitted.task.name)
+    options = ReadOptions(**reading, like=fitted.description.features)
+    dataset = open_dataset(args.datasets, settings.data_dir, options, labelled=False)
+    (dataset,) = settle([dataset], fitted.doubts(dataset), options.accept)
     print(dataset.describe(), flush=True)
     with arguments.model_faults():
         results = [
-            each.predict(dataset, device, args.max_instances, bool(args.instance_scores)) for each in (fitted, *others)
+            each.predict(dataset, device, settings.max_instances, bool(args.instance_scores))
+            for each in (fitted, *others)
         ]
     predictions = np.mean([own for own, _ in results], 0)
     by_model = [own for _, own in results if own is not None]
@@ -68,7 +65,7 @@ def execute(args: argparse.Namespace) -> int:
         write_predictions(args.output, dataset, fitted.classes, predictions)
     else:
         write_numbers(args.output, dataset, fitted.task, predictions)
-    averaged = f", each the mean of {len(results)} models," * bool(others)
+    averaged = f", each the mean of {len(results)} models," if others else ""
     scored = describe_scores(dataset, fitted.classes, predictions) if dataset.task == fitted.task.name else ""
     print(f"Wrote {len(dataset)} predictions{averaged} to {args.output}.{scored}")
     if scores is not None:

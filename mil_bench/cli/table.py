@@ -15,6 +15,7 @@ from mil_bench.cli import arguments
 from mil_bench.cli.report import add_selection, selected
 from mil_bench.common.errors import InputError
 from mil_bench.common.files import write_whole
+from mil_bench.settings.kinds import split_commas
 
 if TYPE_CHECKING:
     from mil_bench.store.record import Record
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _BIB_HEAD = b"% Written by the table command of MIL Bench, which may write it again.\n\n"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: arguments.Parser) -> None:
     add_selection(parser, "fair, or the only one stored")
     many: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add = parser.add_argument_group("the table").add_argument
@@ -50,7 +51,7 @@ def _names(pairs: list[str]) -> dict[str, str]:
 
 def _cited(record: "Record") -> "Record":
     """Records of format 1 hold no citation, so a built-in model's comes from its declaration today."""
-    if record.model.citation or not record.model.revision.isdecimal():
+    if record.model.citation or not record.model.built_in:
         return record
     from mil_bench import registry
 
@@ -77,6 +78,7 @@ def execute(args: argparse.Namespace) -> int:
         args.format == "csv" or not (args.split == "family" or (args.split.isdecimal() and int(args.split)))
     ):
         raise InputError("--split takes family or a number of columns, and is for LaTeX and Markdown.")
+    settings = arguments.settings_of(args)
     parts = by_protocol(selected(args))
     if len(parts) > 1 and "fair" not in parts:
         raise InputError(
@@ -84,23 +86,21 @@ def execute(args: argparse.Namespace) -> int:
             "Choose with --protocol or --datasets."
         )
     records = parts.get("fair") or next(iter(parts.values()))
-    check_metrics(args.metrics, {records[0].dataset.task})
-    datasets, models = (arguments.split_commas(names or []) for names in (args.datasets, args.models))
+    check_metrics(settings.metrics, {records[0].dataset.task})
+    datasets, models = (split_commas(names or []) for names in (args.datasets, args.models))
     cite = args.cite or bool(args.bib)
     everything = collect(list(map(_cited, records)) if cite else records)
     table = in_order(everything.among(everything.rows) if models else divide(everything).main, datasets, models)
     table = replace(table, notes=tuple(dict.fromkeys([*everything.notes, *table.notes])))
     infos = [row.model for row in table.rows]
-    ours = [
-        model.spec for asked in arguments.split_commas(args.ours or []) for model in find_model(asked, infos, "--ours")
-    ]
-    versus = [row for row in table.rows if row.model.spec == versus_spec(args.versus, infos)]
+    ours = [model.spec for asked in split_commas(args.ours or []) for model in find_model(asked, infos, "--ours")]
+    versus = [row for row in table.rows if row.model.spec == versus_spec(settings.versus, infos)]
     if len(versus) > 1:
         raise InputError(
-            f"--versus {args.versus} could be {' or '.join(row.label for row in versus)}. Use results with one."
+            f"--versus {settings.versus} could be {' or '.join(row.label for row in versus)}. Use results with one."
         )
     layout = Layout(
-        shown_metrics(args.metrics, records)[: None if args.metrics else 1],
+        shown_metrics(settings.metrics, records)[: None if settings.metrics else 1],
         [row for row in table.rows if (row.model.spec in ours if ours else not row.model.revision.isdecimal())],
         versus[0] if versus else None,
         renamed(table, _names(args.rename)),

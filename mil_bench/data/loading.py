@@ -11,14 +11,14 @@ import numpy as np
 
 from mil_bench.catalogue.datasets import catalogue, groups
 from mil_bench.common.errors import InputError, unknown
-from mil_bench.common.values import plain
 from mil_bench.data.catalogue import JOINED, load_named
 from mil_bench.data.dataset import Dataset, UncentredBags
 from mil_bench.data.digits import BUILT_IN
 from mil_bench.data.doubts import check_names, settle
 from mil_bench.data.matching import with_classes, with_features
 from mil_bench.data.readers import read_file
-from mil_bench.settings.reading import READING_FLAGS, ReadOptions
+from mil_bench.settings.declaring import checked, declared
+from mil_bench.settings.reading import Reading, ReadOptions
 
 Source = str | os.PathLike[str]
 
@@ -42,20 +42,11 @@ def expand_datasets(sources: Iterable[Source]) -> list[str | Path]:
     return list(dict.fromkeys(found))
 
 
-def reading_options(options: dict[str, Any]) -> ReadOptions:
-    known = [flag.name for flag in READING_FLAGS]
-    if strangers := sorted(options.keys() - known):
-        raise unknown("option", strangers[0], known)
-    listed = {name: ",".join(map(str, value)) for name, value in plain(options).items() if isinstance(value, list)}
-    reading = ReadOptions(**{**plain(options), **listed})
-    check_names(reading.accepted)
-    return reading
-
-
 def open_dataset(
     source: Source | Dataset, data_dir: Source | None, reading: ReadOptions, *, labelled: bool = True
 ) -> Dataset:
     """A dataset whose doubts are still to be settled."""
+    check_names(reading.accept)
     if isinstance(source, Dataset):
         bags = source.bags
         return replace(source, bags=bags.centred, offsets=bags.offsets) if isinstance(bags, UncentredBags) else source
@@ -77,7 +68,8 @@ def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bo
     `options` are the reading flags of the command line, such as `features=` and `label_column=`; they apply to files.
     With `labelled=False` a file may lack labels. Raises InputError for any doubt that `accept=` does not name.
     """
-    (dataset,) = settle([open_dataset(source, data_dir, reading_options(options), labelled=labelled)])
+    reading = ReadOptions(**checked(options, declared(Reading)))
+    (dataset,) = settle([open_dataset(source, data_dir, reading, labelled=labelled)])
     if dataset.offsets:
         return replace(dataset, bags=UncentredBags(dataset.bags, dataset.offsets), offsets=None)
     return dataset

@@ -16,8 +16,10 @@ from mil_bench.data.offsets import Features, Ranges, as_field, centred, choose_o
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import from_bytes, to_bytes
 from mil_bench.report.published import PROPOSED
+from mil_bench.settings.kinds import listed
 from mil_bench.settings.protocols import FAIR
-from mil_bench.settings.run import SEED, RunSettings
+from mil_bench.settings.recipe import Training
+from mil_bench.settings.run import DEFAULT_SEED, RunSettings
 from mil_bench.training.devices import find_device
 from mil_bench.training.specs import parse_spec
 
@@ -65,7 +67,7 @@ class _MILEstimator(BaseEstimator):
         lr: float | None = None,
         max_instances: int | None = None,
         device: str = "auto",
-        random_state: int | np.random.RandomState | None = SEED,
+        random_state: int | np.random.RandomState | None = DEFAULT_SEED,
         accept: str | Sequence[str] = (),
     ) -> None:
         self.model = model
@@ -99,12 +101,12 @@ class _MILEstimator(BaseEstimator):
         names = None if groups is None else tuple(map(str, groups))
         dataset = replace(dataset, labels=labels, classes=tuple(map(str, classes)), groups=names, task=task)
         seed: Any = np.random.randint(2**31) if self.random_state is None else self.random_state
-        given = RunSettings(
+        given = RunSettings.of(
             seed=seed, epochs=self.epochs, batch_size=self.batch_size, lr=self.lr, max_instances=self.max_instances
         )
         if not isinstance(self.options or {}, Mapping):
             raise InputError(f"options takes a dict, not {self.options!r}.")
-        spec = parse_spec(self.model, FAIR, given.recipe_overrides, self.options)
+        spec = parse_spec(self.model, FAIR, given.given_of(Training), self.options)
         self.fitted_ = fit_model(spec, dataset, find_device(self.device), given.seed, given.max_instances)
         self.n_features_in_ = dataset.bags.width
         self.__dict__.pop("feature_names_in_", None)
@@ -115,7 +117,7 @@ class _MILEstimator(BaseEstimator):
     def _apply(self, X: Sequence[Any], instance_scores: bool = False) -> tuple[np.ndarray, Any]:
         check_is_fitted(self)
         dataset = _unlabelled(X, self.fitted_.description.features)
-        accepted = [self.accept] if isinstance(self.accept, str) else list(self.accept)
+        accepted = listed(self.accept)
         check_names(accepted)
         settle([dataset], self.fitted_.doubts(dataset), accepted)
         return self.fitted_.predict(dataset, find_device(self.device), instance_scores=instance_scores)

@@ -22,7 +22,8 @@ from mil_bench.data.subsampling import SubsampledBags, subsample
 from mil_bench.layers.basic import of_main_class
 from mil_bench.model import MILModel
 from mil_bench.registry.entry import Entry
-from mil_bench.settings.protocols import FAIR, Recipe
+from mil_bench.settings.protocols import FAIR
+from mil_bench.settings.recipe import Recipe
 from mil_bench.tasks import TASKS, Task
 from mil_bench.training.devices import repeatably
 from mil_bench.training.fold import FoldSettings, Trained, train_fold

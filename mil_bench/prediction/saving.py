@@ -25,9 +25,10 @@ from mil_bench.common.sources import explain
 from mil_bench.common.text import plain_name
 from mil_bench.data.scaling import Scaling
 from mil_bench.prediction.fitted import Description, Fitted
+from mil_bench.store.migration import migrate_model
+from mil_bench.store.record import FORMAT
 from mil_bench.tasks import TASKS
 
-FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -53,8 +54,7 @@ def from_bytes(text: bytes, weights: bytes, name: str) -> Fitted:
             raise InputError(f"{name} has format version {version}, and this release reads up to {FORMAT}. Upgrade it.")
         if fields.pop("weights_sha256") != hashlib.sha256(weights).hexdigest():
             raise InputError(f"{name} is damaged: {WEIGHTS} does not match its checksum in {DESCRIPTION}.")
-        if version == 1:
-            fields |= {"divisor": 1.0, "task": {"name": "classification", "width": len(fields["classes"])}}
+        fields = migrate_model(fields, version)
         sparse, divisor, about_task = fields.pop("sparse"), float(fields.pop("divisor")), fields.pop("task")
         task, description = TASKS[about_task.pop("name")](**about_task), Description(**fields)
         tensors = safetensors.torch.load(weights)

@@ -6,24 +6,13 @@ from dataclasses import dataclass
 
 from mil_bench.report.captions import count
 from mil_bench.report.cells import Cell, Column, Comparison, Row
-from mil_bench.report.collect import by_protocol, collect, grouped
+from mil_bench.report.collect import collect, grouped
 from mil_bench.report.exports import epoch_ms
-from mil_bench.store.record import TIMING, Record
+from mil_bench.settings.protocols import PROTOCOLS
+from mil_bench.settings.run import SETTINGS
+from mil_bench.store.record import Purpose, Record
 
 PEAK = "Peak MB is the most memory that a fold added, to the GPU's tensors or else to its worker."
-# The overrides in which a timing may differ from the scored run.
-_OF_A_TIMING_RUN = {
-    "epochs",
-    "folds",
-    "seed",
-    "lr",
-    "patience",
-    "trials",
-    "splits",
-    "select",
-    "class_weights",
-    "survival_loss",
-}
 
 
 @dataclass(frozen=True)
@@ -41,20 +30,26 @@ class Cost:
 def machine(record: Record) -> str:
     about = record.environment
     device = str(about.get("device", "unknown device")).partition(":")[0]
-    workers = count(about.get("workers", 1), "worker") + ", warmed up" * (record.protocol == TIMING)
+    workers = count(about.get("workers", 1), "worker")
+    if record.purpose is Purpose.TIMING:
+        workers += ", warmed up"
     return f"{about.get('hardware', 'unknown hardware')} ({device}, {workers})"
 
 
 def timed_cells(main: Comparison, timings: Sequence[Record]) -> dict[tuple[Row, Column], Cell]:
     """For the places of `main`, the latest whole cells of other runs of the same models on the same data."""
 
+    free = {name for name, setting in SETTINGS.items() if not setting.changes_cost}
+
     def identity(record: Record) -> tuple[str, ...]:
-        overrides = sorted(item for item in record.overrides.items() if item[0] not in _OF_A_TIMING_RUN)
+        overrides = sorted(item for item in record.overrides.items() if item[0] not in free)
         return record.model.spec, record.model.revision, str(overrides), record.dataset.name, record.dataset.fingerprint
 
-    steps = {main.protocol, "fair" if main.protocol == "tuned" else main.protocol}
-    usable = [record for record in timings if record.settings.get("timed", record.protocol) in steps]
-    cells = [cell for found in by_protocol(usable).values() for cell in collect(found).cells.values() if cell.whole]
+    protocols = {main.protocol, PROTOCOLS[main.protocol].of_one_fit.name}
+    runs = grouped(
+        (each for each in timings if each.protocol in protocols), lambda each: (each.section, each.dataset.task)
+    )
+    cells = [cell for found in runs.values() for cell in collect(found).cells.values() if cell.whole]
     newest = {identity(c.records[0]): c for c in sorted(cells, key=lambda c: max(r.finished for r in c.records))}
     return {place: newest[own] for place, cell in main.cells.items() if (own := identity(cell.records[0])) in newest}
 

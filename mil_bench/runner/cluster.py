@@ -10,9 +10,9 @@ import time
 import uuid
 import warnings
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from mil_bench.data.dataset import Dataset
 from mil_bench.runner.job import Job, Outcome, Running, execute, timed_out, warm_up
 from mil_bench.runner.local import DIED_TWICE, TRIES
 from mil_bench.runner.process import Worker
+from mil_bench.runner.workers import Outcomes, Workers
 from mil_bench.training.devices import find_devices
 
 CONNECT_SECONDS, POLL_SECONDS, PATIENCE_SECONDS = 5, 1, 600
@@ -49,6 +50,19 @@ def connect(address: str) -> Iterator[Any]:
         ) from None
     with client:
         yield client
+
+
+@dataclass(frozen=True)
+class ClusterWorkers(Workers):
+    client: Any
+    device: str
+    timeout: float | None = None
+
+    def count(self) -> int:
+        return len(self.client.nthreads()) or 1
+
+    def attempt(self, jobs: list[Job]) -> Outcomes:
+        return run_on_cluster(self.client, jobs, self.device, self.timeout)
 
 
 class _Sealed:
@@ -201,9 +215,7 @@ def _host(address: str) -> str:
     return address.rpartition(":")[0]
 
 
-def run_on_cluster(
-    client: Any, jobs: list[Job], device: str, timeout: float | None = None
-) -> Generator[Outcome | Running, None, None]:
+def run_on_cluster(client: Any, jobs: list[Job], device: str, timeout: float | None = None) -> Outcomes:
     """Outcomes as they finish. The scheduler hands a dead worker's folds to the others.
 
     It counts that death against every fold that was queued there, and gives up on them after a few. Those that were

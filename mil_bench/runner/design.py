@@ -9,10 +9,9 @@ from mil_bench.data.grouping import copied_bags
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.labels import folded
 from mil_bench.data.readers.names import bare_name
-from mil_bench.data.splits import Split, parted_groups, with_validation
+from mil_bench.data.splits import Split, parted_groups, permuted_folds, stratified_folds, with_validation
 from mil_bench.settings.config import shareable
-from mil_bench.settings.protocols import PROTOCOLS
-from mil_bench.settings.run import FOLDS, RunSettings
+from mil_bench.settings.run import RunSettings
 from mil_bench.store.record import External
 from mil_bench.tasks import TASKS
 
@@ -22,14 +21,15 @@ def make_splits(dataset: Dataset, settings: RunSettings) -> list[list[Split]]:
     if dataset.given_folds:
         repeats = [list(folds) for folds in dataset.given_folds]
     else:
-        cut, folds = PROTOCOLS[settings.protocol].folds, settings.folds or FOLDS
-        repeats = [cut(dataset, folds, settings.seed + repeat) for repeat in range(settings.repeats or 1)]
+        cut = stratified_folds if settings.rules.stratified else permuted_folds
+        repeats = [cut(dataset, settings.folds, settings.seed + repeat) for repeat in range(settings.repeats)]
     for repeat, splits in enumerate(repeats):
         for fold, split in enumerate(splits):
             if settings.select == "val" and len(split.train) and not split.given_validation:
                 split = splits[fold] = with_validation(dataset, split, settings.seed + repeat)
-            if lack := TASKS[dataset.task].lack(dataset, split.train, split.test) if len(split.test) else "test bag":
-                raise InputError(f"{dataset.name}: fold {fold} of repeat {repeat} has no {lack}. Use other folds.")
+            missing = TASKS[dataset.task].lack(dataset, split.train, split.test) if len(split.test) else "test bag"
+            if missing:
+                raise InputError(f"{dataset.name}: fold {fold} of repeat {repeat} has no {missing}. Use other folds.")
     return repeats
 
 
@@ -55,7 +55,7 @@ def describe_design(dataset: Dataset) -> dict[str, Any]:
     source = {name: value for name, value in (dataset.source or {}).items() if name != "accept"}
     if dataset.splits:
         design["splits"] = dataset.splits.resolve().name
-        source["splits"] = shareable(str(dataset.splits))
+        source |= shareable({"splits": dataset.splits})
     if dataset.accepted:
         design["accepted"] = dataset.accepted
         source["accept"] = list(dataset.accepted)

@@ -24,7 +24,7 @@ from mil_bench.registry.entry import Entry
 from mil_bench.runner.shipping import Shipment, received
 from mil_bench.store.record import Record
 from mil_bench.training.devices import environment, fault_of
-from mil_bench.training.fold import FoldSettings, record_fields, significant, train_fold
+from mil_bench.training.fold import FoldSettings, as_stored, record_fields, train_fold
 from mil_bench.training.memory import keep_freed_memory, peak_mb, release_memory, reset_peak
 
 TIMED_OUT = "it was stopped by --timeout"
@@ -43,7 +43,7 @@ class Job:
     dataset: Dataset
     split: Split
     settings: FoldSettings
-    cost: float  # the seconds that it is expected to take; see costs.py
+    cost: float  # the seconds that it is expected to take; see forecast.py
     keep_model: bool = False
 
     def completed(self, **fields: Any) -> Record:
@@ -98,7 +98,7 @@ def _run(job: Job, entry: Entry, device: torch.device) -> tuple[dict[str, Any], 
     most = job.record.settings["max_instances"]
     fitted = keep(trained, entry, job.options, job.settings.recipe, job.dataset, job.settings.seed[0], most)
     if job.record.external and job.dataset.external:
-        predictions = significant(fitted.predict(job.dataset.external, device)[0])
+        predictions = as_stored(fitted.predict(job.dataset.external, device)[0])
         fields["external"] = replace(job.record.external, probabilities=predictions.tolist())
     return fields, to_bytes(fitted) if job.keep_model else None
 

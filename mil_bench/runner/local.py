@@ -4,8 +4,8 @@ import logging
 import time
 import warnings
 from collections import deque
-from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 from typing import Any
 
 import joblib
@@ -14,6 +14,7 @@ from joblib.externals.loky import BrokenProcessPool
 
 from mil_bench.runner.job import Job, Outcome, Running, execute, timed_out
 from mil_bench.runner.process import new_worker
+from mil_bench.runner.workers import Outcomes, Workers
 from mil_bench.training.devices import fault_of
 
 WORKERS_PER_GPU, TRIES = 4, 2
@@ -23,9 +24,19 @@ DIED_TWICE = "its worker died twice. If memory ran out, try fewer --jobs or --ma
 log = logging.getLogger(__name__)
 
 
-def default_workers(devices: list[torch.device]) -> int:
-    cores = joblib.cpu_count(only_physical_cores=True)
-    return cores if devices[0].type == "cpu" else min(cores, WORKERS_PER_GPU * len(devices))
+@dataclass(frozen=True)
+class LocalWorkers(Workers):
+    devices: list[torch.device]
+    wanted: int | None = None  # by default one a core, or four a GPU
+    timeout: float | None = None
+
+    def count(self) -> int:
+        cores = joblib.cpu_count(only_physical_cores=True)
+        usual = cores if self.devices[0].type == "cpu" else min(cores, WORKERS_PER_GPU * len(self.devices))
+        return int(self.wanted or usual)
+
+    def attempt(self, jobs: list[Job]) -> Outcomes:
+        return run_locally(jobs, self.devices, self.count(), self.timeout)
 
 
 def fault_in_a_worker(device: torch.device) -> str:
@@ -39,9 +50,7 @@ def fault_in_a_worker(device: torch.device) -> str:
         worker.end()
 
 
-def run_locally(
-    jobs: list[Job], devices: list[torch.device], workers: int, timeout: float | None = None
-) -> Generator[Outcome | Running, None, None]:
+def run_locally(jobs: list[Job], devices: list[torch.device], workers: int, timeout: float | None = None) -> Outcomes:
     """Outcomes as they finish. A fold whose worker dies gets one more try. Closing this ends the workers.
 
     A fold that takes over `timeout` seconds fails, and its worker is replaced.

@@ -1,7 +1,7 @@
-"""From datasets, models and settings to one job a fold."""
+"""From datasets, models and settings to cells, each with its key."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,115 +9,123 @@ import numpy as np
 from mil_bench.common.text import digest
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.scaling import large_features
-from mil_bench.data.splits import Split
 from mil_bench.data.subsampling import subsample
 from mil_bench.model.plain import PlainModel
-from mil_bench.runner.costs import amounts, fold_seconds
+from mil_bench.runner.cell import Cell, Cohort, Fold
 from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits
-from mil_bench.runner.job import Job, now
-from mil_bench.runner.shipping import ship
-from mil_bench.settings.protocols import FAIR, PROTOCOLS, Recipe
-from mil_bench.settings.run import RunSettings
-from mil_bench.store.record import DatasetInfo, Record
-from mil_bench.tasks import TASKS
+from mil_bench.runner.job import now
+from mil_bench.runner.shipping import Shipment, ship
+from mil_bench.settings.declaring import declared
+from mil_bench.settings.recipe import Recipe, Training
+from mil_bench.settings.run import Evaluation, RunSettings
+from mil_bench.store.record import DatasetInfo
 from mil_bench.training.fold import FoldSettings
 from mil_bench.training.specs import Spec, for_task, refuse_large_bags
 
 
 def _recipe(spec: Spec, dataset: Dataset) -> Recipe:
-    """Without the settings that cannot touch this dataset, which would change nothing but the key."""
-    idle = {name for task in TASKS.values() if task.name != dataset.task for name in task.settings}
-    idle |= {"rescale"} if "rescale" not in spec.info.options and not dataset.sparse else set()
-    idle |= set() if spec.entry.traits.gradient_steps else {"precision"}
-    return replace(spec.recipe, **{name: getattr(FAIR.recipe, name) for name in idle})
+    """With the settings that can have no effect here at their defaults, so that they do not change the key."""
+    idle = {}
+    for name, setting in declared(type(spec.recipe)).items():
+        other_task = setting.task not in ("", dataset.task)
+        no_steps = setting.needs_gradient_steps and not spec.entry.traits.gradient_steps
+        if other_task or no_steps:
+            idle[name] = setting.default
+    if not dataset.sparse and "rescale" not in spec.info.options:
+        idle["rescale"] = False
+    return replace(spec.recipe, **idle)
 
 
-def _key_parts(spec: Spec, dataset: Dataset) -> list[str]:
-    """What else can change the numbers. Each is absent where it cannot, so that it leaves other keys as they are."""
-    model, cohorts = spec.entry.model_class, [each for each in (dataset, dataset.external) if each]
-    sees_layout = spec.entry.traits.uses_coordinates or (spec.entry.code and not issubclass(model, PlainModel))
-    parts = [each.fingerprint for each in cohorts[1:]] + [each.layout_fingerprint for each in cohorts if sees_layout]
-    return [part for part in parts if part]
+def _key(cohort: Cohort, spec: Spec, settings: dict[str, Any]) -> str:
+    """A hash of all that can change the numbers. A part is absent where it cannot, to leave other keys as they are."""
+    parts = [cohort.info.fingerprint, spec.info.name, spec.info.revision, spec.options, settings]
+    if cohort.external:
+        parts.append(cohort.external.fingerprint)
+    if spec.entry.traits.uses_coordinates or (spec.entry.code and not issubclass(spec.entry.model_class, PlainModel)):
+        both = filter(None, (cohort.dataset, cohort.dataset.external))
+        parts += filter(None, (each.layout_fingerprint for each in both))
+    return digest(parts, 12)
 
 
-def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[Job]:
-    """A model that cannot run under a dataset's task gets no job there."""
-    protocol = PROTOCOLS[settings.protocol]
-    shipments, asked = {spec.entry.name: ship(spec.entry) for spec in specs}, now()
-    for whole in datasets:
-        file, repeats = whole.splits, make_splits(whole, settings)
-        splits_hash = hash_splits(repeats if file else repeats[:1], len(whole))
-        dataset = subsample(whole, settings.max_instances, settings.seed)
-        own = whole.domain == "own"
-        features = whole.bags.fingerprint if own else ""
+class Planner:
+    """Makes the cells of one run. Under `tuned` they are those of single fits, from which tuning.py makes its own."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.settings = settings
+        self.protocol = settings.rules.of_one_fit
+        self.asked = now()
+        self._shipments: dict[str, Shipment] = {}
+
+    def cohort(self, dataset: Dataset) -> Cohort:
+        repeats, seed = make_splits(dataset, self.settings), self.settings.seed
+        folds = tuple(
+            Fold(repeat, number, split, (seed, repeat, number))
+            for repeat, splits in enumerate(repeats)
+            for number, split in enumerate(splits)
+        )
+        # Seeded repeats follow from the first, so more of them leave the key as it is.
+        splits_hash = hash_splits(repeats if dataset.splits else repeats[:1], len(dataset))
+        settings = {"folds": len(repeats[0]), "splits": splits_hash, "own_splits": bool(dataset.splits)}
+        own = dataset.domain == "own"
+        may_scale_some = own and self.protocol.standardise and dataset.sparse
+        if may_scale_some and large_features(dataset.bags, np.arange(len(dataset)), 0.5).any():
+            settings["large_features_scaled"] = True
+        features = dataset.bags.fingerprint if own else ""
         info = DatasetInfo(
-            whole.name, whole.fingerprint, whole.domain, list(whole.classes), len(whole), whole.task, features
+            dataset.name,
+            dataset.fingerprint,
+            dataset.domain,
+            list(dataset.classes),
+            len(dataset),
+            dataset.task,
+            features,
         )
-        design, external = describe_design(whole), describe_external(whole)
-        partly_scaled = (
-            own
-            and protocol.standardise
-            and whole.sparse
-            and large_features(whole.bags, np.arange(len(whole)), 0.5).any()
+        seen = subsample(dataset, self.settings.max_instances, seed)
+        return Cohort(
+            dataset, seen, info, folds, len(repeats), settings, describe_design(dataset), describe_external(dataset)
         )
-        for asked_spec in specs:
-            if (spec := for_task(asked_spec, whole)) is None:
-                continue
-            for cohort in filter(None, (whole, whole.external)):
-                refuse_large_bags(spec.entry.traits, cohort, settings.max_instances)
-            recipe = _recipe(spec, whole)
-            stored = {
-                "protocol": protocol.name,
-                "folds": len(repeats[0]),
-                "seed": settings.seed,
-                "select": settings.select or protocol.select,
-                "patience": settings.patience,
-                "max_instances": settings.max_instances,
-                "splits": splits_hash,
-                "own_splits": bool(file),
-                **({"large_features_scaled": True} if partly_scaled else {}),
-                **recipe.stored(),
-            }
-            usual, actual = asdict(protocol.recipe_for(spec.entry.traits, {})), asdict(recipe)
-            moved = {name: actual[name] for name in settings.recipe_overrides if actual[name] != usual[name]}
-            overrides = {
-                **{name: value for name, value in moved.items() if name not in spec.info.options},
-                **{name: value for name, value in settings.other_overrides.items() if not (file and name == "folds")},
-                **({"splits": splits_hash} if file else {}),
-            }
-            parts = [info.fingerprint, spec.info.name, spec.info.revision, spec.options, stored]
-            key = digest([*parts, *_key_parts(spec, whole)], 12)
-            cell = Record(key, info, spec.info, stored, overrides, 0, 0, len(repeats), [], [], 0, "", asked=asked)
-            cell = replace(cell, design=design, external=external)
-            for repeat, splits in enumerate(repeats):
-                for fold, split in enumerate(splits):
-                    seed, watch = (settings.seed, repeat, fold), settings.select == "val"
-                    yield Job(
-                        replace(cell, repeat=repeat, fold=fold, **_sides(whole, split, bool(file))),
-                        shipments[spec.entry.name],
-                        spec.options,
-                        dataset,
-                        split,
-                        FoldSettings(protocol, recipe, seed, settings.patience, watch),
-                        fold_seconds(spec.entry.name, amounts(dataset, split.train, recipe.batch_size), recipe.epochs),
-                        settings.keep_models,
-                    )
+
+    def _overrides(self, cohort: Cohort, spec: Spec, recipe: Recipe) -> dict[str, Any]:
+        """The settings that the user moved for the whole run. Those after a model's colon are in its spec."""
+        usual = self.protocol.recipe_for(spec.entry.traits, {})
+        flags = [name for name in self.settings.given_of(Training) if name not in spec.info.options]
+        overrides = {name: getattr(recipe, name) for name in flags if getattr(recipe, name) != getattr(usual, name)}
+        overrides |= self.settings.moved(Evaluation)
+        if cohort.dataset.splits:
+            overrides.pop("folds", None)
+            overrides["splits"] = cohort.settings["splits"]
+        return overrides
+
+    def cell(self, cohort: Cohort, asked_for: Spec) -> Cell | None:
+        """None if the model cannot run under the dataset's task."""
+        dataset, settings = cohort.dataset, self.settings
+        if (spec := for_task(asked_for, dataset)) is None:
+            return None
+        for each in filter(None, (dataset, dataset.external)):
+            refuse_large_bags(spec.entry.traits, each, settings.max_instances)
+        if spec.entry.name not in self._shipments:
+            self._shipments[spec.entry.name] = ship(spec.entry)
+        recipe = _recipe(spec, dataset)
+        stored = {"protocol": self.protocol.name, **settings.in_key(Evaluation), **cohort.settings, **recipe.stored()}
+        if self.protocol.picks_on_test:
+            stored["select"] = "test"
+        return Cell(
+            key=_key(cohort, spec, stored),
+            cohort=cohort,
+            folds=cohort.folds,
+            model=spec.info,
+            code=self._shipments[spec.entry.name],
+            options=spec.options,
+            training=FoldSettings(self.protocol, recipe, (), settings.patience, settings.select == "val"),
+            settings=stored,
+            overrides=self._overrides(cohort, spec, recipe),
+            asked=self.asked,
+            keep_models=settings.keep_models,
+        )
 
 
-def _sides(dataset: Dataset, split: Split, given: bool) -> dict[str, Any]:
-    """A record's fields on its split."""
-    return {
-        "test": [dataset.ids[bag] for bag in split.test],
-        "validation": [dataset.ids[bag] for bag in split.validation],
-        "train": [dataset.ids[bag] for bag in split.train] if given else None,
-        "train_size": len(split.train),
-        "test_groups": [dataset.groups[bag] for bag in split.test] if dataset.groups else None,
-        "constant": TASKS[dataset.task].constant(dataset, split.train),
-    }
-
-
-def in_order(jobs: list[Job]) -> list[Job]:
-    """Longest first, after one fold of each model: a broken one then shows at once, and the time left is soon known."""
-    longest = sorted(jobs, key=lambda job: -job.cost)
-    samples = set({job.record.model.spec: id(job) for job in longest}.values())
-    return sorted(longest, key=lambda job: id(job) not in samples)
+def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[Cell]:
+    """A cell for each model on each dataset under whose task it can run."""
+    planner = Planner(settings)
+    for cohort in map(planner.cohort, datasets):
+        yield from filter(None, (planner.cell(cohort, spec) for spec in specs))

@@ -1,6 +1,5 @@
 """Clean times: the start of each model's first fold, with one worker alone on the device and warmed up."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,38 +7,33 @@ import torch
 
 from mil_bench.common.text import digest
 from mil_bench.data.dataset import Dataset
-from mil_bench.runner.job import Job
-from mil_bench.runner.local import run_locally
+from mil_bench.runner.cell import Cell
+from mil_bench.runner.local import LocalWorkers
 from mil_bench.runner.plan import plan
-from mil_bench.runner.pool import Pool
-from mil_bench.runner.stored import Stored
-from mil_bench.runner.work import Work
+from mil_bench.runner.results import Results
+from mil_bench.runner.runner import Runner
 from mil_bench.settings.run import RunSettings
-from mil_bench.store.record import TIMING, Record
+from mil_bench.store.record import Purpose, Record
 from mil_bench.training.devices import CPU, hardware
 from mil_bench.training.specs import Spec
 
 
-def _timed(job: Job, device: torch.device, epochs: int) -> Job:
+def _timing(cell: Cell, device: torch.device, epochs: int) -> Cell:
     """Its key has the machine, so a GPU's times stand beside the CPU's."""
-    settings = {**job.record.settings, "protocol": TIMING, "timed": job.record.protocol, "folds": 1}
-    key = digest([job.record.key, device.type, hardware(CPU)], 12)
-    record = replace(job.record, key=key, settings=settings, repeats=1, external=None)
-    cost = job.cost * min(1, (epochs + 1) / job.settings.recipe.epochs)
-    return replace(job, record=record, settings=replace(job.settings, timed_epochs=epochs), cost=cost)
+    return replace(
+        cell.only(cell.folds[0]),
+        purpose=Purpose.TIMING,
+        key=digest([cell.key, device.type, hardware(CPU)], 12),
+        cohort=replace(cell.cohort, repeats=1, external=None),
+        settings={**cell.settings, "folds": 1},
+        training=replace(cell.training, timed_epochs=epochs),
+    )
 
 
 def time_models(
-    datasets: list[Dataset],
-    specs: list[Spec],
-    settings: RunSettings,
-    device: torch.device,
-    epochs: int,
-    results: Path,
-    say: Callable[[str], None],
+    datasets: list[Dataset], specs: list[Spec], settings: RunSettings, device: torch.device, epochs: int
 ) -> list[Record]:
     """Always measures anew. The recipe keeps its length, so work outside epochs is that of a whole fold."""
-    firsts = (job for job in plan(datasets, specs, settings) if job.record.fold == job.record.repeat == 0)
-    pool = Pool(lambda jobs: run_locally(jobs, [device], 1), lambda: 1)
-    work = Work(Stored(results, [], {spec.info.spec for spec in specs}), pool, say, quiet=False)
-    return work.do((_timed(job, device, epochs) for job in firsts), "timings")
+    results = Results(Path(settings.results), rerun={spec.info.spec for spec in specs})
+    cells = (_timing(cell, device, epochs) for cell in plan(datasets, specs, settings))
+    return Runner(results, LocalWorkers([device], 1)).train(cells, "timings")

@@ -1,11 +1,13 @@
 """The `tuned` protocol: for each fold, try some settings inside its training bags, and refit the best.
 
-Every fit is an ordinary job, so it is stored, resumed and sent to a cluster like any other.
+Every fit is an ordinary cell, so it is stored, resumed and sent to a cluster like any other.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
+from typing import Self
 
 import numpy as np
 
@@ -14,16 +16,17 @@ from mil_bench.common.text import digest
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.splits import Split, inner_folds
 from mil_bench.metrics import merit
+from mil_bench.runner.cell import Cell, Cohort, Fold
 from mil_bench.runner.job import TIMED_OUT, Job, now
-from mil_bench.runner.plan import plan
-from mil_bench.settings.run import TRIALS, RunSettings
-from mil_bench.store.record import TRIAL, ModelInfo, Record, Tuning
+from mil_bench.runner.plan import Planner
+from mil_bench.settings.recipe import Training
+from mil_bench.settings.run import SETTINGS, RunSettings
+from mil_bench.store.record import Place, Purpose, Record, Tuning
 from mil_bench.tasks import TASKS
 from mil_bench.training.search import nearby
-from mil_bench.training.specs import Spec, for_task
+from mil_bench.training.specs import Spec
 
 INNER_FOLDS = 3  # where the outer folds cannot serve
-Finished = Callable[[Job], Record | None]
 
 
 @dataclass(frozen=True)
@@ -63,74 +66,74 @@ def _inner_folds(dataset: Dataset, splits: Sequence[Split], fold: int, seed: int
     return found
 
 
-def _inner_job(refit: Job, inner: InnerFold) -> Job:
-    split, seed = inner.split, (*refit.settings.seed[:2], *inner.place)
-    record = replace(
-        refit.record,
-        key=digest([refit.record.key, seed, split.train.tolist(), split.test.tolist()], 12),
-        settings={**refit.record.settings, "protocol": TRIAL},
-        fold=inner.place[0],
-        test=[refit.dataset.ids[bag] for bag in split.test],
-        validation=[],
-        train=None,
-        train_size=len(split.train),
-        constant=None,
-        test_groups=None,
-        external=None,
-        design={},
+def _inner_fit(trial: Cell, outer: Fold, inner: InnerFold) -> Cell:
+    """A trial's setting on one inner fold. Two outer folds that need the same fit get the same key."""
+    split, seed = inner.split, (*outer.seed[:2], *inner.place)
+    return replace(
+        trial.only(Fold(outer.repeat, inner.place[0], split, seed)),
+        purpose=Purpose.TRIAL,
+        key=digest([trial.key, seed, split.train.tolist(), split.test.tolist()], 12),
+        cohort=replace(trial.cohort, design={}, external=None),
+        training=replace(trial.training, curves=False),
+        keep_models=False,
     )
-    cost = refit.cost * len(split.train) / len(refit.split.train)
-    settings = replace(refit.settings, seed=seed, curves=False)
-    return replace(refit, record=record, split=split, settings=settings, cost=cost, keep_model=False)
+
+
+def _result(cell: Cell, finished: Mapping[Place, Record]) -> Record | None:
+    """Of a cell that has one fold."""
+    return finished.get(cell.record(cell.folds[0]).place)
 
 
 @dataclass(frozen=True)
 class TunedFold:
-    record: Record  # all that is known before training
-    changes: list[dict[str, object]]  # of each trial
-    refits: list[Job]  # of each trial on the whole training fold. The first is the `fair` fold.
+    cell: Cell  # the tuned one, which is never trained itself
+    fold: Fold
+    trials: list[Cell]  # each setting on this whole training fold. The first is the model's own, and a `fair` result.
+    changes: list[dict[str, object]]  # what each trial changes
     inner: list[InnerFold]
 
-    def _fits(self, trial: int) -> list[Job]:
-        return [_inner_job(self.refits[trial], inner) for inner in self.inner]
+    @cached_property
+    def job(self) -> Job:
+        return self.cell.job(self.fold)
 
-    def first_jobs(self) -> list[Job]:
+    def keeping_model(self) -> Self:
+        return replace(self, trials=[replace(trial, keep_models=True) for trial in self.trials])
+
+    def first_cells(self) -> list[Cell]:
         """All that can be trained before the choice. The `fair` fold is among them, to show what tuning gained."""
-        return [self.refits[0], *(job for trial in range(len(self.refits)) for job in self._fits(trial))]
+        return [self.trials[0], *(_inner_fit(trial, self.fold, inner) for trial in self.trials for inner in self.inner)]
 
-    def choose(self, finished: Finished) -> Tuning:
+    def _pooled(self, trial: Cell, finished: Mapping[Place, Record]) -> tuple[list[list[float]] | None, str | None]:
+        """A trial's predictions for the validation bags of all the inner folds, or else why it failed."""
+        rows = []
+        for inner in self.inner:
+            fit = _result(_inner_fit(trial, self.fold, inner), finished)
+            if fit is None or fit.error:
+                return None, fit.error if fit else "it was not run"
+            predicted = dict(zip(inner.split.test, fit.probabilities, strict=True))
+            rows += [predicted[bag] for bag in inner.held]
+        return rows, None
+
+    def choose(self, finished: Mapping[Place, Record]) -> Tuning:
         """A trial that failed loses, and the earlier one wins a tie."""
-        dataset, held = self.refits[0].dataset, np.concatenate([inner.held for inner in self.inner])
-        labels, metrics = dataset.labels[held], TASKS[dataset.task].tuning_metrics(**self.record.settings)
-        errors: list[str | None] = []
-        pooled: list[list[list[float]] | None] = []
-        for trial in range(len(self.refits)):
-            rows, error = [], None
-            for job, inner in zip(self._fits(trial), self.inner, strict=True):
-                if (fit := finished(job)) is None or fit.error:
-                    error = fit.error if fit else "it was not run"
-                    break
-                predicted = dict(zip(inner.split.test, fit.probabilities, strict=True))
-                rows += [predicted[bag] for bag in inner.held]
-            errors.append(error)
-            pooled.append(None if error else rows)
+        dataset, held = self.cell.cohort.dataset, np.concatenate([inner.held for inner in self.inner])
+        labels, metrics = dataset.labels[held], TASKS[dataset.task].tuning_metrics(**self.cell.settings)
+        pooled, errors = map(list, zip(*(self._pooled(trial, finished) for trial in self.trials), strict=True))
         merits = [None if rows is None else merit(metrics, labels, np.array(rows)) for rows in pooled]
         chosen = int(np.argmax([-np.inf if value is None else value for value in merits]))
-        default = fair.probabilities if (fair := finished(self.refits[0])) and not fair.error else None
+        fair = _result(self.trials[0], finished)
+        default = fair.probabilities if fair and not fair.error else None
         bags = [dataset.ids[bag] for bag in held]
         return Tuning(self.changes, merits, errors, pooled, bags, labels.tolist(), metrics, chosen, default)
 
-    def complete(self, tuning: Tuning, finished: Finished) -> Record:
+    def complete(self, tuning: Tuning, finished: Mapping[Place, Record]) -> Record:
         """It fails if a trial ran out of time: the key has no --timeout, so the choice must not depend on one."""
-        refit = finished(self.refits[tuning.chosen])
+        refit = _result(self.trials[tuning.chosen], finished)
         if late := [error for error in tuning.errors if error and error.startswith(TIMED_OUT)]:
-            return replace(self.record, finished=now(), error=f"a trial failed, as {late[0]}")
+            return self.job.completed(error=f"a trial failed, as {late[0]}")
         if all(tuning.errors) or refit is None:
-            return replace(self.record, finished=now(), error=tuning.errors[0] or "its refit was not run")
-        planned = {
-            name: getattr(self.record, name) for name in ("key", "model", "settings", "overrides", "design", "asked")
-        }
-        return replace(refit, **planned, finished=now(), tuning=tuning)
+            return self.job.completed(error=tuning.errors[0] or "its refit was not run")
+        return replace(self.job.record.trained_as(refit), finished=now(), asked=self.cell.asked, tuning=tuning)
 
 
 def is_settled(record: Record | None) -> bool:
@@ -139,41 +142,35 @@ def is_settled(record: Record | None) -> bool:
     return all(error is None or error.startswith(FloatingPointError.__name__) for error in errors)
 
 
+def _tuned_folds(planner: Planner, cohort: Cohort, spec: Spec, inner: list[list[InnerFold]]) -> Iterator[TunedFold]:
+    settings = planner.settings
+    specs = list(islice(nearby(spec, cohort.dataset.sparse, settings.given_of(Training)), settings.trials))
+    cells = [cell for each in specs if (cell := planner.cell(cohort, each))]
+    if not cells:
+        return
+    own = spec.info.setting
+    changes = [{name: value for name, value in each.info.setting.items() if value != own.get(name)} for each in specs]
+    default, trials = cells[0], cells[:1]
+    for cell, change in zip(cells[1:], changes[1:], strict=True):
+        # Under the model that it tunes, so that --rerun finds it.
+        trials.append(replace(cell, purpose=Purpose.TRIAL, model=default.model, overrides=change))
+    budget = {} if settings.trials == SETTINGS["trials"].default else {"trials": settings.trials}
+    tuned = replace(
+        default,
+        key=digest([settings.trials, [cell.key for cell in cells]], 12),
+        settings={**default.settings, "protocol": settings.protocol, "trials": settings.trials},
+        overrides=default.overrides | budget,
+    )
+    for fold, inner_of_fold in zip(cohort.folds, inner, strict=True):
+        yield TunedFold(tuned, fold, [trial.only(fold) for trial in trials], changes, inner_of_fold)
+
+
 def plan_tuning(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[TunedFold]:
-    fair, budget = replace(settings, protocol="fair", trials=None), settings.trials or TRIALS
-    for dataset in datasets:
-        usable = [spec for spec in specs if for_task(spec, dataset)]
-        trials = [list(islice(nearby(spec, dataset.sparse, settings.recipe_overrides), budget)) for spec in usable]
-        jobs = list(plan([dataset], [trial for own in trials for trial in own], fair))
-        count = len(jobs) // max(1, sum(map(len, trials)))  # the folds of one setting, which follow each other
+    planner = Planner(settings)
+    for cohort in map(planner.cohort, datasets):
         inner = []
-        for job in jobs[:count]:
-            splits = [other.split for other in jobs[:count] if other.record.repeat == job.record.repeat]
-            inner.append(_inner_folds(dataset, splits, job.record.fold, settings.seed + job.record.repeat))
-        for spec, own in zip(usable, trials, strict=True):
-            usual = spec.info.setting
-            changes = [{k: v for k, v in trial.info.setting.items() if v != usual.get(k)} for trial in own]
-            cells, jobs = jobs[: count * len(own)], jobs[count * len(own) :]
-            key = digest([budget, [job.record.key for job in cells[::count]]], 12)
-            for place in range(count):
-                first, *others = cells[place::count]
-                record = replace(
-                    first.record,
-                    key=key,
-                    settings={**first.record.settings, "protocol": settings.protocol, "trials": budget},
-                    overrides=first.record.overrides | ({} if budget == TRIALS else {"trials": budget}),
-                )
-                refits = [
-                    first,
-                    *(
-                        _hidden(job, first.record.model, change)
-                        for job, change in zip(others, changes[1:], strict=True)
-                    ),
-                ]
-                yield TunedFold(record, changes, refits, inner[place])
-
-
-def _hidden(job: Job, model: ModelInfo, change: dict[str, object]) -> Job:
-    """Under the model that it tunes, so that --rerun finds it, and out of `fair`, where it would be a partial row."""
-    settings = {**job.record.settings, "protocol": TRIAL}
-    return replace(job, record=replace(job.record, model=model, settings=settings, overrides=change))
+        for fold in cohort.folds:
+            splits = [other.split for other in cohort.folds if other.repeat == fold.repeat]
+            inner.append(_inner_folds(cohort.dataset, splits, fold.number, settings.seed + fold.repeat))
+        for spec in specs:
+            yield from _tuned_folds(planner, cohort, spec, inner)

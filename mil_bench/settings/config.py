@@ -1,46 +1,52 @@
-"""`--config FILE.toml`: a run's flags, and named datasets with their own. Paths count from the file's folder."""
+"""`--config FILE.toml`: a run's settings, and named datasets with their own. Paths count from the file's folder."""
 
 import os
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from mil_bench.common.errors import InputError
+from mil_bench.settings.declaring import checked
+from mil_bench.settings.kinds import listed
+from mil_bench.settings.run import SETTINGS
 
-_PATHS = {"features", "slide_table", "splits", "test_features", "test_slide_table", "plugin", "data_dir"}
-_OUTPUTS = {"results", "reports"}
-_NAMES_OR_PATHS = {"datasets", "path", "test", "reuse"}  # a path only if `is_file` says so
 
+def with_paths(table: Mapping[str, Any], change: Callable[[str], str], is_path: Callable[[str, str], bool]) -> Any:
+    """The settings with `change` applied to each path in them or in their datasets.
 
-def with_paths(
-    table: Mapping[str, Any],
-    change: Callable[[str], str],
-    base: Path = Path(),
-    is_file: Callable[[Path], bool] = os.path.isfile,
-) -> dict[str, Any]:
-    """The table with `change` applied to each path in it or in its datasets. They now count from `base`."""
+    `is_path(name, value)` decides for a value that may also be a built-in name.
+    """
 
     def changed(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {key: with_paths(each, change, base, is_file) for key, each in value.items()}
+            return {key: with_paths(own, change, is_path) for key, own in value.items()}
         if isinstance(value, list):
             return [changed(name, each) for each in value]
         if not isinstance(value, str | os.PathLike):
             return value
-        path = base / Path(value).expanduser()
-        is_path = name in _PATHS | _OUTPUTS or (name in _NAMES_OR_PATHS and is_file(path))
-        return change(str(path)) if is_path or (name == "reuse" and os.path.isdir(path)) else str(value)
+        kind, text = SETTINGS.get(name, SETTINGS["datasets"]).kind, os.path.expanduser(value)
+        return change(text) if kind.path == "yes" or (kind.path == "or_name" and is_path(name, text)) else str(value)
 
     return {name: changed(name, value) for name, value in table.items()}
 
 
-def shareable(path: str) -> str:
-    """From the working folder if it is inside, and otherwise the bare name."""
-    relative = os.path.relpath(path)
-    return Path(path).name if relative.startswith(os.pardir) else relative
+def _exists(name: str, path: str | Path) -> bool:
+    """A folder is no dataset, so one that is called `news` does not hide the group."""
+    return os.path.isdir(path) if name == "reuse" else os.path.isfile(path)
+
+
+def shareable(table: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings with each path counted from the working folder if it is inside, and otherwise as a bare name."""
+
+    def shorten(path: str) -> str:
+        relative = os.path.relpath(path)
+        return Path(path).name if relative.startswith(os.pardir) else relative
+
+    return dict(with_paths(table, shorten, _exists))
 
 
 def _keywords(table: Any, where: str) -> dict[str, Any]:
@@ -52,79 +58,83 @@ def _keywords(table: Any, where: str) -> dict[str, Any]:
     return found
 
 
-def _names_or_paths(table: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each setting that may be a built-in name or a path, with each of its values."""
-    for name, value in table.items():
-        if isinstance(value, Mapping):
-            for key, own in value.items():
-                yield from _names_or_paths({"path": key, **own})
-        elif name in _NAMES_OR_PATHS:
-            for each in value if isinstance(value, list) else [value]:
-                yield name, str(each)
+def _datasets(given: Any, folder: Path) -> Any:
+    """A list of names and files, or a dict of tables in which each file is a `path`."""
+    if isinstance(given, list) and any(isinstance(each, dict) for each in given):  # [[datasets]], each with a name
+        tables = [_keywords({"path": each} if isinstance(each, str) else each, "A dataset") for each in given]
+        given = {str(each.pop("name", each.get("path"))): each for each in tables}
+        if len(given) < len(tables):
+            raise InputError("Give each of the [[datasets]] a name of its own.")
+    if not isinstance(given, dict):
+        names = map(str, listed(given))
+        return [part for name in names for part in ([name] if os.path.isfile(folder / name) else name.split(","))]
+    named = {name: _keywords(table, f"datasets.{name}") for name, table in given.items()}
+    for name, table in named.items():
+        if os.path.isfile(folder / name) or os.path.isfile(name):
+            table.setdefault("path", name)
+    return named
 
 
-def _refuse_files_of_the_working_folder(config: Mapping[str, Any], path: Path) -> None:
-    """What is not beside the config passes for a built-in name, and must not then be found somewhere else."""
-    for name, value in _names_or_paths(config):
-        exists = os.path.isdir if name == "reuse" else os.path.isfile
-        if exists(os.path.expanduser(value)) and not exists(path.parent / Path(value).expanduser()):
+def _settings(document: dict[str, Any], folder: Path) -> dict[str, Any]:
+    config = _keywords(document, "It")
+    for name, value in config.items():
+        if isinstance(value, dict) and name != "datasets":
+            raise InputError(f"It has the table [{name}]. Put flags at the top, and each dataset in [datasets.NAME].")
+    if "datasets" in config:
+        config["datasets"] = _datasets(config["datasets"], folder)
+
+    for name, value in config.items():
+        if isinstance(value, str) and name in SETTINGS:
+            with suppress(ValueError):  # a number in quotation marks
+                config[name] = SETTINGS[name].kind.from_text(value)
+
+    def is_beside(name: str, value: str) -> bool:
+        if _exists(name, value) and not _exists(name, folder / value):
             raise InputError(
-                f"{path} names {value}, which is in the working folder but not in {path.parent}. "
+                f"It names {value}, which is in the working folder but not in {folder}. "
                 "A config's paths count from its own folder."
             )
+        return _exists(name, folder / value)
 
-
-def _spelt_out(config: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """With each dataset's file where `with_paths` finds it: apart from others, and as a `path`."""
-    datasets = config.get("datasets")
-    if isinstance(datasets, dict):
-        for name, table in datasets.items():
-            if "path" not in table and os.path.isfile(folder / name):
-                table["path"] = name
-    elif datasets:
-        listed = map(str, datasets if isinstance(datasets, list) else [datasets])
-        parts = ([each] if os.path.isfile(folder / each) else each.split(",") for each in listed)
-        config["datasets"] = [part for own in parts for part in own]
-    return config
+    return checked(with_paths(config, lambda path: os.path.normpath(folder / path), is_beside), SETTINGS)
 
 
 def read_config(path: Path) -> dict[str, Any]:
     """As keywords of `run`. Named datasets are a dict of dicts under "datasets"."""
     try:
-        config = _keywords(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
+        return _settings(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
     except OSError as error:
         raise InputError(f"The config {path} cannot be read: {error.strerror}.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except ValueError as error:
         raise InputError(f"The config {path} is not TOML in UTF-8: {error}.") from None
-    named = config.get("datasets")
-    if isinstance(named, list) and any(isinstance(each, dict) for each in named):  # [[datasets]], each with a name
-        tables = [_keywords({"path": each} if isinstance(each, str) else each, f"{path}: a dataset") for each in named]
-        named = {str(each.pop("name", each.get("path"))): each for each in tables}
-        if len(named) < len(tables):
-            raise InputError(f"{path}: give each of the [[datasets]] a name of its own.")
-    if isinstance(named, dict):
-        config["datasets"] = {name: _keywords(each, f"{path}: datasets.{name}") for name, each in named.items()}
-    for name in (name for name, value in config.items() if isinstance(value, dict) and name != "datasets"):
-        raise InputError(f"{path} has the table [{name}]. Put flags at the top, and each dataset in [datasets.NAME].")
-    config = _spelt_out(config, path.parent)
-    _refuse_files_of_the_working_folder(config, path)
-    return with_paths(config, os.path.normpath, path.parent)
+
+
+def beneath(config: Mapping[str, Any], typed: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's settings under those of the command line. There, --datasets picks among the named ones."""
+    replaced = {*typed, *(other for name in typed for other in SETTINGS[name].excludes)}
+
+    def rest(table: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in table.items() if name not in replaced}
+
+    merged = {**rest(config), **typed}
+    if isinstance(named := config.get("datasets"), dict):
+        merged["datasets"] = {name: rest(named.get(name, {})) for name in typed.get("datasets", named)}
+    return merged
 
 
 def config_text(config: Mapping[str, Any], folder: Path, remarks: list[str]) -> str:
-    """For a file in `folder`."""
+    """The text of a config file that will be saved in `folder`, with the remarks as comments."""
 
     def flags(table: Mapping[str, Any]) -> dict[str, Any]:
         return {name.replace("_", "-"): value for name, value in table.items()}
 
-    def is_file(path: Path) -> bool:
+    def is_path(name: str, value: str) -> bool:
         """A report is also built where the data is not."""
-        return len(path.parts) > 1 or os.path.isfile(path)
+        return len(Path(value).parts) > 1 or _exists(name, value)
 
-    def from_folder(path: str) -> str:
-        return os.path.relpath(os.path.realpath(path), folder.resolve())
-
-    moved = flags(with_paths(config, from_folder, is_file=is_file))
+    moved = flags(with_paths(config, lambda path: os.path.relpath(os.path.realpath(path), folder.resolve()), is_path))
     if isinstance(moved["datasets"], dict):
         moved["datasets"] = {name: flags(table) for name, table in moved["datasets"].items()}
     return "".join(f"# {remark}\n" for remark in remarks) + tomli_w.dumps(moved)

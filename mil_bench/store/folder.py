@@ -17,7 +17,7 @@ from filelock import FileLock
 from mil_bench.common.errors import InputError
 from mil_bench.common.files import files_under, move_incoming, newest, write_whole
 from mil_bench.common.text import slug
-from mil_bench.store.record import TIMING, TRIAL, NewerFormatError, Record
+from mil_bench.store.record import NewerFormatError, Purpose, Record
 
 Folders = str | PathLike[str] | Iterable[str | PathLike[str]]
 REFERENCE = Path(__file__).parents[1] / "reference"  # the study that ships in the package
@@ -40,12 +40,12 @@ def results_folder(name: str | PathLike[str]) -> Path:
 def record_path(folder: Path, record: Record) -> Path:
     """Where the fold goes once it has finished."""
     name = f"{slug(record.model.name)}-{record.key}-r{record.repeat}f{record.fold}.json"
-    return folder / record.protocol / slug(record.dataset.name) / name
+    return folder / record.section / slug(record.dataset.name) / name
 
 
 def model_folder(folder: Path, record: Record) -> Path:
     """Where --keep-models puts the fold's model. Its parent holds those of the whole cell."""
-    cell = folder / "models" / record.protocol / slug(record.dataset.name) / f"{slug(record.model.name)}-{record.key}"
+    cell = folder / "models" / record.section / slug(record.dataset.name) / f"{slug(record.model.name)}-{record.key}"
     return cell / f"repeat{record.repeat}-fold{record.fold}"
 
 
@@ -130,7 +130,7 @@ def pack(folder: Path) -> int:
     return sum(map(len, loose.values()))
 
 
-class Store:
+class FolderIndex:
     """Look-ups in one folder. It reads each file once, so make a new one for each run."""
 
     def __init__(self, folder: Path) -> None:
@@ -197,9 +197,9 @@ def _load(folders: Folders, within: str = "") -> list[Record]:
 
 def load_results(folders: Folders = "results/local") -> list[Record]:
     """Every stored fold in one or more folders."""
-    return [record for record in _load(folders) if record.protocol not in (TRIAL, TIMING)]
+    return [record for record in _load(folders) if record.purpose is Purpose.RESULT]
 
 
 def load_timings(folders: Folders) -> list[Record]:
     """What `bench.py time` stored there."""
-    return [record for record in _load(folders, f"{TIMING}/") if not record.error]
+    return [record for record in _load(folders, f"{Purpose.TIMING}/") if not record.error]

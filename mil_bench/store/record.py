@@ -1,7 +1,8 @@
 """The record of one fold, and its text form. docs/results-format.md describes the fields for users."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +10,23 @@ import numpy as np
 
 from mil_bench.common.text import digest, spec_text
 from mil_bench.metrics import METRICS, Metric
-from mil_bench.store.migration import migrate
+from mil_bench.store.migration import migrate_record
 
-FORMAT = 2
-TRIAL = "trial"  # the protocol of the fits behind a tuned fold. They are stored for reuse, and are no results.
-TIMING = "timing"  # the protocol of the short folds of `bench.py time`. Only their costs are shown.
+FORMAT = 3
+Place = tuple[str, str, str, str, int, int]
+# The fields that training gives. All others are known when a fold is planned.
+_TRAINED = (
+    *("error", "labels", "probabilities", "epoch", "scores", "history", "tuning"),
+    *("seconds", "parameters", "notes", "environment", "finished", "asked"),
+)
+
+
+class Purpose(StrEnum):
+    """Why a cell is trained."""
+
+    RESULT = "result"
+    TRIAL = "trial"  # a fit behind a tuned fold, which is stored only for reuse
+    TIMING = "timing"  # a short fold of `bench.py time`, of which only the cost is shown
 
 
 class NewerFormatError(Exception):
@@ -52,6 +65,10 @@ class ModelInfo:
     reduced: bool = False  # it ran without its parts that need classes
     citation: str = ""
     meaning: str = ""
+
+    @property
+    def built_in(self) -> bool:
+        return self.revision.isdecimal()
 
     @property
     def all_options(self) -> dict[str, Any]:
@@ -139,15 +156,28 @@ class Record:
     # of some fold). `source` has the dataset's part of a config, with bare names for files outside the working folder.
     design: dict[str, Any] = field(default_factory=dict)
     asked: str = field(default="", compare=False)  # when a run last chose this version of its cell over another
+    purpose: Purpose = Purpose.RESULT
 
     @property
     def protocol(self) -> str:
         return str(self.settings["protocol"])
 
     @property
-    def place(self) -> tuple[str, str, str, str, int, int]:
+    def section(self) -> str:
+        """The part of a results folder that it belongs in."""
+        return self.protocol if self.purpose is Purpose.RESULT else self.purpose.value
+
+    @property
+    def place(self) -> Place:
         """What tells this fold from all others."""
-        return self.protocol, self.dataset.name, self.model.name, self.key, self.repeat, self.fold
+        return self.section, self.dataset.name, self.model.name, self.key, self.repeat, self.fold
+
+    def trained_as(self, other: "Record") -> "Record":
+        """This planned fold, with what training gave in the other."""
+        record = replace(self, **{name: getattr(other, name) for name in _TRAINED})
+        if self.external and other.external:
+            return replace(record, external=replace(self.external, probabilities=other.external.probabilities))
+        return record
 
     @cached_property
     def _computed(self) -> dict[Metric, float]:
@@ -190,7 +220,8 @@ class Record:
             raise NewerFormatError(f"format version {version}, and this release reads up to {FORMAT}")
         if body.pop("checksum", None) != digest(body):
             raise ValueError("its content does not match its checksum")
-        body = migrate(body, version)
+        body = migrate_record(body, version)
+        body["purpose"] = Purpose(body["purpose"])
         body["tuning"] = body.get("tuning") and Tuning(**body["tuning"])
         body["external"] = body.get("external") and External(**body["external"])
         return cls(**{**body, "dataset": DatasetInfo(**body["dataset"]), "model": ModelInfo(**body["model"])})

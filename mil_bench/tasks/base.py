@@ -20,14 +20,13 @@ class Task(ABC):
     """An instance is fitted to one training fold. Its fields are plain values, as a saved model keeps them."""
 
     name: ClassVar[str]
-    settings: ClassVar[tuple[str, ...]] = ()  # the fields of a recipe that `fit` takes
     columns: ClassVar[tuple[str, ...]] = ()  # in a table of predictions: the prediction's, then the label's
     width: int  # the number of a model's outputs
 
     @classmethod
     @abstractmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, **settings: Any) -> Self:
-        """From the labels of the bags `train` alone."""
+        """From the labels of the bags `train` alone. `settings` are those of the recipe, less any at their default."""
 
     @staticmethod
     @abstractmethod

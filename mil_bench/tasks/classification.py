@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Classification(Task):
     name = "classification"
-    settings = ("class_weights",)
     weights: list[float] | None = None
 
     @classmethod

@@ -44,7 +44,6 @@ def cox_losses(outputs: "Tensor", targets: "Tensor") -> "Tensor":
 @dataclass(frozen=True)
 class Survival(Task):
     name = "survival"
-    settings = ("survival_loss",)
     columns = ("risk", "time", "event")
     edges: list[float]  # between the bins; Cox's loss has none
 

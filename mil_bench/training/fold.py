@@ -20,7 +20,8 @@ from mil_bench.model import MILModel
 from mil_bench.model.plain import PlainModel
 from mil_bench.model.traits import traits_of
 from mil_bench.plugins.isolation import imports_of
-from mil_bench.settings.protocols import Protocol, Recipe
+from mil_bench.settings.protocols import Protocol
+from mil_bench.settings.recipe import Recipe
 from mil_bench.tasks import TASKS, Task
 from mil_bench.training.devices import repeatably, synchronize
 from mil_bench.training.placement import place_dataset
@@ -42,7 +43,7 @@ def _rounded(values: Any, digits: int) -> list[float | None]:
     return [None if np.isnan(value) else round(float(value), digits) for value in values]
 
 
-def significant(predictions: np.ndarray) -> np.ndarray:
+def as_stored(predictions: np.ndarray) -> np.ndarray:
     """Seven digits, which is float32's. Scores are computed from these, so they follow from what is stored.
 
     The digits of a probability near 1 are those of its gap to 1, so that confident predictions still rank. A larger
@@ -144,12 +145,12 @@ def record_fields(trained: Trained, dataset: Dataset, split: Split, protocol: Pr
 
 def _score(trained: Trained, dataset: Dataset, split: Split, protocol: Protocol) -> dict[str, Any]:
     labels, trace = dataset.labels[split.test], trained.trace
-    predictions = significant(np.stack([trained.task.predict(outputs) for outputs in trace.outputs]))
+    predictions = as_stored(np.stack([trained.task.predict(outputs) for outputs in trace.outputs]))
     metrics = {
         metric.name: [metric(labels, each, protocol.name) for each in predictions]
         for metric in usual_metrics(dataset.task)
     }
-    if protocol.select == "test":
+    if protocol.picks_on_test:
         epoch = int(np.argmax(metrics["acc"]))
     else:
         epoch = int(np.argmin(trace.validation_losses)) if trace.validation_losses else len(predictions) - 1

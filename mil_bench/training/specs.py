@@ -18,10 +18,12 @@ from mil_bench.data.dataset import Dataset
 from mil_bench.model.plain import PlainModel
 from mil_bench.model.traits import Traits
 from mil_bench.registry.grids import refusal
-from mil_bench.settings.protocols import Protocol, Recipe
+from mil_bench.settings.declaring import declared
+from mil_bench.settings.protocols import Protocol
+from mil_bench.settings.recipe import Recipe
 from mil_bench.store.record import ModelInfo
 
-RECIPE_OPTIONS = ("epochs", "batch_size", "lr", "weight_decay", "warmup", "rescale")  # any model takes these
+RECIPE_OPTIONS = [name for name, setting in declared(Recipe).items() if setting.per_model]  # any model takes these
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _MOST_SETTINGS = 1000
 

@@ -17,7 +17,7 @@ from mil_bench.batches.bagset import BagSet
 from mil_bench.data.splits import inner_folds
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.model.traits import traits_of
-from mil_bench.settings.protocols import SCHEDULES, Recipe
+from mil_bench.settings.recipe import SCHEDULES, Recipe
 from mil_bench.training.devices import synchronize
 from mil_bench.training.precision import check_precision, in_precision
 

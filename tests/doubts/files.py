@@ -41,11 +41,10 @@ def instances(name="t.csv", bags=60, **columns):
     return name
 
 
-def read(name, folds=None, allow_shared_groups=False, **options):
+def read(name, **options):
     if Path("features").is_dir():
         options.setdefault("features", "features")
-    settings = RunSettings(folds=folds, allow_shared_groups=allow_shared_groups)
-    return load_cohorts([name], options, None, settings)[0][0]
+    return load_cohorts(RunSettings.of(datasets=name, **options))[0][0]
 
 
 def stopped(name, **options):

@@ -81,7 +81,7 @@ def test_an_unnamed_column_of_patients_stops_and_is_named(column, values):
 
 
 def parted(dataset, first, second, **settings):
-    (folds,) = make_splits(dataset, RunSettings(**settings))
+    (folds,) = make_splits(dataset, RunSettings.of(**settings))
     bags = {dataset.ids.index(first), dataset.ids.index(second)}
     return any(len(bags & set(side)) == 1 for fold in folds for side in (fold.train, fold.validation, fold.test))
 

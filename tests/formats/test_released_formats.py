@@ -53,7 +53,11 @@ def test_every_record_opens_whole(version, count):
     for text in texts:
         written = json.loads(text)
         del written["format"], written["checksum"]
-        assert part_like(asdict(Record.from_text(text)), written) == written
+        record = Record.from_text(text)
+        assert record.section == written["settings"]["protocol"]
+        if record.section in ("trial", "timing"):  # which are now a purpose, beside the protocol of the fit
+            written["settings"]["protocol"] = written["settings"].pop("timed", "fair")
+        assert part_like(asdict(record), written) == written
 
 
 def test_version_1_records_gain_their_groups_and_make_a_table():

@@ -85,7 +85,7 @@ def test_no_file_of_the_users_is_overwritten(predict, saved, capsys):
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("model.json", lambda old: json.dumps({**json.loads(old), "format": 3}).encode(), "format version 3"),
+        ("model.json", lambda old: json.dumps({**json.loads(old), "format": 99}).encode(), "format version 99"),
         ("model.json", lambda old: old[:50], "is damaged"),
         ("model.json", lambda old: old.replace(b'"abmil"', b'"mine"'), "weights of 'mine' but not its code"),
         ("model.json", lambda old: old.replace(b'"width": 512', b'"width": 8'), "do not fit"),

@@ -137,10 +137,10 @@ def test_coordinates_and_slides_reach_a_batch_and_camil_follows_them():
 
     def keys(dataset):
         specs = parse_specs(["abmil", "camil"], FAIR, {})
-        return [job.record.key for job in plan([replace(dataset, groups=None)], specs, RunSettings(folds=2))]
+        return [cell.key for cell in plan([replace(dataset, groups=None)], specs, RunSettings.of(folds=2))]
 
     moved = keys(replace(data, coordinates=[line[::-1]] * 4))
-    assert [first == second for first, second in zip(keys(data), moved, strict=True)] == [True, True, False, False]
+    assert [first == second for first, second in zip(keys(data), moved, strict=True)] == [True, False]
 
 
 CONFIG = """
@@ -184,7 +184,7 @@ def test_a_config_names_datasets_and_the_reports_own_reproduces_it(capsys):
     ("text", "message"),
     [
         ("epoch = 3", "Did you mean 'epochs'"),
-        ('epochs = "many"', "invalid int"),
+        ('epochs = "many"', "--epochs takes one whole number"),
         ('keep-models = "no"', "true or false"),
         ("epochs = ", "not TOML"),
         ("[datasets.a]\nepochs = 3", "Unknown setting 'epochs'"),

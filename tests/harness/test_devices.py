@@ -148,7 +148,9 @@ def test_the_simulated_device_catches_what_it_should():
 
 def test_bf16_has_its_own_key_and_is_refused_without_the_instructions(monkeypatch, tmp_path):
     def keys(**flags):
-        monkeypatch.setattr("mil_bench.runner.work.Work.do", lambda _, jobs: [job.record for job in jobs])
+        monkeypatch.setattr(
+            "mil_bench.runner.runner.Runner.train", lambda _, cells: [c.record(c.folds[0]) for c in cells]
+        )
         monkeypatch.setattr("mil_bench.runner.run.own_model_warnings", lambda *_: [])
         records = mil_bench.run(toy_dataset(), ["abmil", "mind"], device="cpu", results=tmp_path, reports=None, **flags)
         return records[0].key, records[-1].key, records[0].overrides

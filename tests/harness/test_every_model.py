@@ -10,6 +10,7 @@ import torch
 import mil_bench
 from harness.support import CPU, MODELS, NEURAL, fitted, random_bags, recipe_of, toy_dataset
 from mil_bench import BagSet, registry
+from mil_bench.data.splits import permuted_folds, stratified_folds
 from mil_bench.model.traits import traits_of
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import load_model, save_model
@@ -129,7 +130,7 @@ def one_fold(name, dataset, split, protocol=FAIR, epochs=2, curves=True):
 @pytest.mark.parametrize("name", MODELS)
 def test_neither_test_labels_nor_scoring_each_epoch_change_a_prediction_under_fair(name):
     dataset = toy_dataset(24)
-    split = FAIR.folds(dataset, 5, 0)[0]
+    split = stratified_folds(dataset, 5, 0)[0]
     labels = dataset.labels.copy()
     labels[split.test] = 1 - labels[split.test]
     honest, flipped = one_fold(name, dataset, split), one_fold(name, replace(dataset, labels=labels), split)
@@ -145,7 +146,7 @@ def test_neither_test_labels_nor_scoring_each_epoch_change_a_prediction_under_fa
 @pytest.mark.parametrize("name", NEURAL)
 def test_runs_under_the_paper_protocol(name):
     dataset = toy_dataset(10)
-    result = one_fold(name, dataset, PAPER.folds(dataset, 5, 0)[0], PAPER)
+    result = one_fold(name, dataset, permuted_folds(dataset, 5, 0)[0], PAPER)
     assert result["scores"]["acc"] == max(result["history"]["acc"])
 
 

@@ -147,7 +147,7 @@ def errors_of(run):
 AFTER_HANGING = [("faulty", "it was stopped by --timeout after 3 s")] * 2 + [("toy", None)] * 2
 
 
-def test_a_fold_that_hangs_is_named_once_stopped_and_tried_again(run, monkeypatch, caplog, own_registry):
+def test_a_fold_that_hangs_is_named_once_stopped_and_tried_again(run, monkeypatch, caplog, own_registry, real_workers):
     """A healthy fold waits behind one that hangs, and then for a new worker. Neither counts against it."""
     monkeypatch.chdir(run.folder)
     monkeypatch.setattr("mil_bench.runner.progress.OVERDUE_SECONDS", 1)
@@ -161,7 +161,7 @@ def test_a_fold_that_hangs_is_named_once_stopped_and_tried_again(run, monkeypatc
     assert len(set(run.started())) == 2 and not any(map(psutil.pid_exists, run.started()))
 
     again = []
-    monkeypatch.setattr("mil_bench.runner.run.run_locally", lambda jobs, *_: again.extend(jobs) or (_ for _ in ()))
+    monkeypatch.setattr("mil_bench.runner.local.run_locally", lambda jobs, *_: again.extend(jobs) or (_ for _ in ()))
     main([*command, "--device", "cpu"])
     assert [job.record.model.name for job in again] == ["faulty"] * 2
 

@@ -15,7 +15,7 @@ from mil_bench import InputError
 from mil_bench.data.dataset import MemoryBags
 from mil_bench.data.readers.splits import with_given_folds
 from mil_bench.data.scaling import fit_scaling
-from mil_bench.data.splits import inner_folds, with_validation
+from mil_bench.data.splits import inner_folds, permuted_folds, stratified_folds, with_validation
 from mil_bench.data.subsampling import subsample
 from mil_bench.metrics import instance_auc
 from mil_bench.runner.plan import make_splits
@@ -29,13 +29,13 @@ from mil_bench.training.trainer import Stepper
 def test_fair_folds_are_scikit_learns():
     dataset = toy_dataset(43)
     expected = StratifiedKFold(5, shuffle=True, random_state=3407).split(dataset.labels, dataset.labels)
-    (splits,) = make_splits(dataset, RunSettings())
+    (splits,) = make_splits(dataset, RunSettings.of())
     assert [(s.train.tolist(), s.test.tolist()) for s in splits] == [(a.tolist(), b.tolist()) for a, b in expected]
 
 
 def test_paper_folds_are_slices_of_one_permutation():
     order = np.random.RandomState(3407).permutation(43).tolist()
-    for fold, split in enumerate(PAPER.folds(toy_dataset(43), 5, 3407)):
+    for fold, split in enumerate(permuted_folds(toy_dataset(43), 5, 3407)):
         assert split.test.tolist() == order[8 * fold : 8 * fold + 8]
         assert split.train.tolist() == order[: 8 * fold] + order[8 * fold + 8 :]
 
@@ -43,7 +43,7 @@ def test_paper_folds_are_slices_of_one_permutation():
 @pytest.mark.parametrize("options", [{}, {"protocol": "paper"}, {"select": "val"}])
 def test_a_group_stays_on_one_side(options):
     groups = np.array([f"p{index // 3}" for index in range(60)])
-    repeats = make_splits(toy_dataset(60, groups=tuple(groups)), RunSettings(repeats=2, **options))
+    repeats = make_splits(toy_dataset(60, groups=tuple(groups)), RunSettings.of(repeats=2, **options))
     assert repeats[0][0].test.tolist() != repeats[1][0].test.tolist()
     for split in (split for splits in repeats for split in splits):
         sides = [set(groups[part]) for part in (split.train, split.test, split.validation)]
@@ -61,13 +61,13 @@ def test_inner_folds_are_stratified():
 def test_a_class_too_rare_for_the_folds_is_refused():
     dataset = replace(toy_dataset(20), labels=np.repeat([0, 1], [17, 3]))
     with pytest.raises(InputError, match=r"toy: class '1' is too rare for 5 folds.* 3 \(bag 'b17'.*--folds 3"):
-        make_splits(dataset, RunSettings())
+        make_splits(dataset, RunSettings.of())
 
 
 def test_own_folds_that_leave_a_class_untrained_are_refused(tmp_path):
     (tmp_path / "s.csv").write_text("bag,repeat,fold\n" + "".join(f"b{i},0,{i % 2}\n" for i in range(30)))
     with pytest.raises(InputError, match="fold 0 of repeat 0 has no training bag of class '0'"):
-        make_splits(with_given_folds(toy_dataset(), tmp_path / "s.csv", ReadOptions()), RunSettings())
+        make_splits(with_given_folds(toy_dataset(), tmp_path / "s.csv", ReadOptions()), RunSettings.of())
 
 
 def test_scaling_is_scikit_learns_on_the_training_bags():
@@ -180,7 +180,7 @@ def fold_of(dataset, split, protocol, name="abmil", patience=None, **recipe):
 
 def test_each_protocol_reports_its_epoch():
     dataset = toy_dataset(40)
-    split = FAIR.folds(dataset, 2, 0)[0]
+    split = stratified_folds(dataset, 2, 0)[0]
     assert fold_of(dataset, split, FAIR, epochs=6)["epoch"] == 6
     paper = fold_of(dataset, split, PAPER, epochs=30, lr=1e-3)
     assert paper["epoch"] == np.argmax(paper["history"]["acc"]) + 1 < 30
@@ -191,7 +191,7 @@ def test_each_protocol_reports_its_epoch():
 @pytest.mark.parametrize("name", ["abmil", "baggraph"])
 def test_validation_picks_the_epoch_and_patience_stops(name):
     dataset = replace(toy_dataset(40), labels=np.random.default_rng(0).permutation(40) % 2)
-    result = fold_of(dataset, with_validation(dataset, FAIR.folds(dataset, 5, 0)[0], 0), FAIR, name, patience=3)
+    result = fold_of(dataset, with_validation(dataset, stratified_folds(dataset, 5, 0)[0], 0), FAIR, name, patience=3)
     losses = result["history"]["validation_loss"]
     assert result["epoch"] == np.argmin(losses) + 1 == len(losses) - 3 < 27
 
@@ -199,7 +199,7 @@ def test_validation_picks_the_epoch_and_patience_stops(name):
 @pytest.mark.parametrize("name", ["abmil", "baggraph", "milgnn"])
 def test_bags_left_on_disk_give_the_same_result(name, monkeypatch):
     dataset = toy_dataset()
-    split = FAIR.folds(dataset, 5, 0)[0]
+    split = stratified_folds(dataset, 5, 0)[0]
     resident = fold_of(dataset, split, FAIR, name, epochs=3)
     monkeypatch.setattr("mil_bench.training.placement.RESIDENT_BYTES", 0)
     np.testing.assert_allclose(
@@ -217,7 +217,9 @@ def test_instance_auc_is_recorded_in_input_order():
     truth = [
         (np.arange(size) == 0) & (label > 0) for size, label in zip(dataset.bags.sizes, dataset.labels, strict=True)
     ]
-    result = fold_of(replace(dataset, instance_labels=truth), FAIR.folds(dataset, 3, 0)[0], FAIR, "meanmil", epochs=10)
+    result = fold_of(
+        replace(dataset, instance_labels=truth), stratified_folds(dataset, 3, 0)[0], FAIR, "meanmil", epochs=10
+    )
     assert result["scores"]["instance_auc"] > 0.9
 
 

@@ -58,8 +58,7 @@ def trainer(tmp_path, monkeypatch):
     monkeypatch.setattr("mil_bench.runner.job.threadpool_limits", contextlib.nullcontext)
     monkeypatch.setattr("os.fsync", lambda _: None)
     made = Trainer()
-    monkeypatch.setattr("mil_bench.runner.run.run_locally", made)
-    monkeypatch.setattr("mil_bench.runner.timing.run_locally", made)
+    monkeypatch.setattr("mil_bench.runner.local.run_locally", made)
     return made
 
 
@@ -178,7 +177,7 @@ def test_a_trial_that_ran_out_of_time_fails_its_fold_and_does_not_just_lose(trai
         for job in jobs:
             yield from [timed_out(job, timeout)] if timeout and "lr" in job.record.overrides else trainer([job])
 
-    monkeypatch.setattr("mil_bench.runner.run.run_locally", impatient)
+    monkeypatch.setattr("mil_bench.runner.local.run_locally", impatient)
     errors = {record.error for record in run(timeout=9, **TUNED)}
     assert errors == {"a trial failed, as it was stopped by --timeout after 9 s"}
     assert [record.tuning.errors for record in run(**TUNED)] == [[None, None]] * 2
@@ -240,7 +239,7 @@ def test_a_damaged_model_is_trained_again(trainer):
 
 @pytest.mark.parametrize("source", ["loose", "packed", "reused"])
 def test_a_reused_fold_is_stored_with_what_the_present_run_says_of_its_data(source, trainer):
-    grouped = replace(DATA, groups=DATA.ids, group_column="slide", domain="image")
+    grouped = replace(DATA, groups=tuple(f"p{name}" for name in DATA.ids), group_column="slide", domain="image")
     run(grouped, results="other" if source == "reused" else "results")
     if source == "packed":
         store.pack(Path("results"))

@@ -20,7 +20,10 @@ from mil_bench.data.splits import Split
 from mil_bench.report.collect import collect
 from mil_bench.runner.cohorts import load_cohorts
 from mil_bench.runner.plan import hash_splits, plan
+from mil_bench.settings.declaring import setting
+from mil_bench.settings.kinds import amount
 from mil_bench.settings.protocols import PROTOCOLS
+from mil_bench.settings.recipe import Training
 from mil_bench.settings.run import RunSettings
 from mil_bench.store import folder as store
 from mil_bench.training.specs import parse_specs
@@ -31,12 +34,12 @@ RUN = {"models": ["abmil", "gdfmil", "rgmil", "mind"], "epochs": 2, "folds": 3, 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
-    return folder, mil_bench.run(toy_dataset(), **RUN, jobs=2, results=folder / "results", reports=folder / "reports")
+    return folder, mil_bench.run(toy_dataset(), **RUN, jobs=1, results=folder / "results", reports=folder / "reports")
 
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr("mil_bench.runner.run.run_locally", lambda *_: pytest.fail("a fold was trained"))
+    monkeypatch.setattr("mil_bench.runner.local.run_locally", lambda *_: pytest.fail("a fold was trained"))
 
 
 def test_a_run_stores_every_fold_and_writes_its_tables(first):
@@ -52,10 +55,10 @@ def test_a_run_stores_every_fold_and_writes_its_tables(first):
     assert len((folder / "results/run.log").read_text().splitlines()) == 12
 
 
-def test_one_worker_on_the_exported_folds_gives_the_scores_of_two(first, tmp_path):
+def test_two_workers_on_the_exported_folds_give_the_scores_of_one(real_workers, first, tmp_path):
     folder, records = first
     options = {**RUN, "folds": None, "splits": folder / "reports/fair/splits/toy.csv"}
-    assert outcomes(mil_bench.run(toy_dataset(), **options, jobs=1, results=tmp_path, reports=None)) == outcomes(
+    assert outcomes(mil_bench.run(toy_dataset(), **options, jobs=2, results=tmp_path, reports=None)) == outcomes(
         records
     )
 
@@ -72,10 +75,9 @@ def test_reuse_copies_matching_folds(first, no_training, tmp_path):
 
 
 def key(model="abmil", dataset=None, **options):
-    settings = RunSettings(**options)
-    specs = parse_specs([model], PROTOCOLS[settings.protocol], settings.recipe_overrides)
-    datasets, _ = load_cohorts([dataset or toy_dataset()], {}, None, settings)
-    return next(plan(datasets, specs, settings)).record.key
+    settings = RunSettings.of(datasets=dataset or toy_dataset(), **options)
+    specs = parse_specs([model], settings.rules, settings.given_of(Training))
+    return next(plan(load_cohorts(settings)[0], specs, settings)).key
 
 
 def test_the_key_covers_all_that_changes_the_numbers():
@@ -111,7 +113,9 @@ def test_keys_are_those_of_the_first_release(tmp_path, monkeypatch):
 
 def test_a_new_setting_changes_no_key_at_its_default(monkeypatch):
     usual, fair = key(), PROTOCOLS["fair"]
-    grown = make_dataclass("Grown", [("novelty", float, 0.0)], bases=(type(fair.recipe),), frozen=True)
+    grown = make_dataclass(
+        "Grown", [("novelty", float, setting(0.0, amount(bool, "but 0")))], bases=(type(fair.recipe),), frozen=True
+    )
     for value in (0.0, 0.5):
         monkeypatch.setitem(PROTOCOLS, "fair", replace(fair, recipe=grown(**asdict(fair.recipe), novelty=value)))
         assert (key() == usual) == (value == 0)
@@ -130,7 +134,11 @@ def test_numpys_values_are_taken_as_pythons(first, no_training):
         mil_bench.run(toy_dataset(), **RUN | given, jobs=np.int8(1), results=folder / "results", reports=None)
         == records
     )
-    assert RunSettings(seed=np.random.RandomState(0)) == RunSettings(seed=np.random.RandomState(0)) != RunSettings()
+    assert (
+        RunSettings.of(seed=np.random.RandomState(0))
+        == RunSettings.of(seed=np.random.RandomState(0))
+        != RunSettings.of()
+    )
     for bad in (
         {"lr": [0.1, 0.2]},
         {"folds": 2.5},

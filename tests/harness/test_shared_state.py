@@ -118,7 +118,7 @@ def test_folds_do_not_depend_on_what_their_worker_ran_before(route, way, monkeyp
         def in_turn(jobs, *_, step=step, **__):
             return (execute(job, "cpu", 1) for job in jobs[::step])
 
-        monkeypatch.setattr("mil_bench.runner.run.run_locally", in_turn)
+        monkeypatch.setattr("mil_bench.runner.local.run_locally", in_turn)
         runs.append(mil_bench.run(DATA, "net", folds=2, epochs=1, reports=None, results=f"results{step}"))
     assert outcomes(runs[0]) == outcomes(runs[1]) and not any(record.error for record in runs[0])
 
@@ -193,7 +193,9 @@ def test_a_file_that_no_hash_covers_is_an_error(monkeypatch):
     Path("far").mkdir()
     Path("far/lab.py").write_text(HELPER)
     load(model(init="import sys; sys.path.append('far'); import lab; self.layer = lab.LAYER"), "plug-in", monkeypatch)
-    monkeypatch.setattr("mil_bench.runner.run.run_locally", lambda jobs, *_, **__: (execute(j, "cpu", 1) for j in jobs))
+    monkeypatch.setattr(
+        "mil_bench.runner.local.run_locally", lambda jobs, *_, **__: (execute(j, "cpu", 1) for j in jobs)
+    )
     records = mil_bench.run(DATA, "net", folds=2, epochs=1, reports=None)
     assert ["finds lab.py only as it runs" in record.error for record in records] == [True, True]
 

@@ -50,7 +50,7 @@ def one_lasting_worker(tmp_path, monkeypatch, own_registry):
     monkeypatch.setattr("mil_bench.runner.job.warm_up", lambda: None)
     monkeypatch.setattr("torch.set_flush_denormal", lambda _: None)
     monkeypatch.setattr("gc.collect", lambda: None)
-    monkeypatch.setattr("mil_bench.runner.run.run_locally", lambda jobs, *_: (execute(job, "cpu", 1) for job in jobs))
+    monkeypatch.setattr("mil_bench.runner.local.run_locally", lambda jobs, *_: (execute(job, "cpu", 1) for job in jobs))
     yield
     for name in ("helper", "program"):
         sys.modules.pop(name, None)

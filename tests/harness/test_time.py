@@ -10,14 +10,14 @@ import pytest
 import torch
 
 import mil_bench
-from harness.support import CPU, MODELS, recipe_of, toy_dataset
+from harness.support import CPU, recipe_of, toy_dataset
 from mil_bench.batches.reading import ReadAhead
 from mil_bench.cli import main
 from mil_bench.data.scaling import Scaling
-from mil_bench.runner.costs import is_known
+from mil_bench.runner.forecast import Forecast, in_order
 from mil_bench.runner.job import Outcome
-from mil_bench.runner.plan import in_order, plan
-from mil_bench.runner.progress import Forecast, RunProgress
+from mil_bench.runner.plan import plan
+from mil_bench.runner.progress import RunProgress
 from mil_bench.settings.protocols import FAIR
 from mil_bench.settings.run import RunSettings
 from mil_bench.store.folder import load_timings
@@ -26,7 +26,7 @@ from mil_bench.training.specs import parse_specs
 from mil_bench.training.trainer import Stepper, evaluate
 
 
-def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, monkeypatch, capsys):
+def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, monkeypatch, capsys, real_workers):
     monkeypatch.chdir(tmp_path)
     scored = mil_bench.run("digits", ["abmil", "mind"], epochs=4, folds=2, jobs=1, device="cpu")
     assert "those of the scored runs" in (tmp_path / "reports/local/fair/tables/time.md").read_text()
@@ -48,14 +48,15 @@ def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, mo
 
 def test_every_model_has_a_cost():
     """If this fails, add its timings with `make timing`."""
-    assert [name for name in mil_bench.list_models("all") if not is_known(name)] == []
-    assert is_known(MODELS[0]) and not is_known("mine")
+    timed = {(record.model.name, record.dataset.name) for record in load_timings("reference")}
+    assert timed >= {(name, dataset) for name in mil_bench.list_models("all") for _, dataset in timed}
 
 
 @pytest.fixture(scope="module")
 def jobs():
     datasets = [replace(toy_dataset(bags, width=100), name=str(bags)) for bags in (100, 200, 400)]
-    return in_order(list(plan(datasets, parse_specs(["paper"], FAIR, {}), RunSettings())))
+    cells = plan(datasets, parse_specs(["paper"], FAIR, {}), RunSettings())
+    return in_order([cell.job(fold) for cell in cells for fold in cell.folds])
 
 
 def test_one_fold_of_each_model_comes_first_and_then_the_longest(jobs):

@@ -76,11 +76,14 @@ def test_trials_go_outwards_and_a_small_space_is_filled_up(slow):
 
 @pytest.mark.parametrize(("folds", "fits"), [(5, 10), (2, 6)])
 def test_inner_fits_never_train_or_validate_on_the_outer_test_bags(folds, fits):
-    data, settings = toy_dataset(60, groups=tuple(str(i // 2) for i in range(60))), RunSettings("tuned", folds)
+    data, settings = (
+        toy_dataset(60, groups=tuple(str(i // 2) for i in range(60))),
+        RunSettings.of(protocol="tuned", folds=folds),
+    )
     planned = list(plan_tuning([data], [parse_spec("abmil", FAIR, {})], settings))
-    assert len({job.record.key for fold in planned for job in fold.first_jobs()[1:]}) == 4 * fits
+    assert len({cell.key for fold in planned for cell in fold.first_cells()[1:]}) == 4 * fits
     for fold in planned:
-        outer = fold.refits[0].split
+        outer = fold.fold.split
         assert sorted(np.concatenate([inner.held for inner in fold.inner])) == sorted(outer.train)
         for inner in fold.inner:
             assert set(inner.split.train) <= set(outer.train)
@@ -147,7 +150,7 @@ def test_on_random_labels_tuned_and_ensemble_stay_at_chance(tmp_path):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"trials": 0}, "from 1 to"),
+        ({"trials": 0}, "at least 1"),
         ({"trials": 2, "protocol": "fair"}, "needs --protocol"),
         ({"select": "val"}, "last"),
     ],

@@ -35,7 +35,7 @@ def settle(
     for dataset in datasets:
         findings: dict[str, list[str]] = {}
         for each in [*doubts_of(dataset, with_folds), *further]:
-            if each.name not in [*accepted, *dataset.origin.options.accepted]:
+            if each.name not in [*accepted, *dataset.origin.options.accept]:
                 unsettled.append(each)
             where = "" if each.subject == dataset.name else f"in {each.subject}, "
             findings.setdefault(each.name, []).append(where + each.finding.what)

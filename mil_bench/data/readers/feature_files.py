@@ -152,7 +152,7 @@ class FileBags:
     """Reads a bag from its file each time it is asked for. Building it checks every file, one at a time."""
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
-        self.position_columns = int(options.position_columns or 0)
+        self.position_columns = options.position_columns
         kept: list[Path] = []
         sizes, located, width = [], [], None
         self.digests: list[str] = []

@@ -123,7 +123,7 @@ def can_be_dropped(word: str, beside_missing: bool) -> bool:
 def unlabelled_texts(texts: Sequence[str], options: ReadOptions) -> list[str]:
     """The spellings that --drop-unlabelled leaves out: placeholders, and stray words among numbers."""
     missing = [text for text in dict.fromkeys(texts) if is_missing(text)]
-    if WORD_LABELS in options.accepted:
+    if WORD_LABELS in options.accept:
         return missing
     return missing + [word for word in words_among_numbers(texts) if can_be_dropped(word, bool(missing))]
 

@@ -19,7 +19,7 @@ from mil_bench.report.ranking import Ranking, complete_block, left_out
 from mil_bench.report.references import with_cautions
 from mil_bench.report.scores import by_row, problems
 from mil_bench.report.timing import PEAK, Cost, cost, timed_cells
-from mil_bench.store.record import TIMING, Record
+from mil_bench.store.record import Purpose, Record
 
 Costs = dict[tuple[Row, Column], Cost]
 
@@ -31,7 +31,7 @@ def _timed(main: Comparison, timings: Sequence[Record] | None) -> tuple[Comparis
         return main, f"{none}Times are those of the scored runs; bench.py time measures clean ones."
     firsts = [cell.records[0] for cell in separate.values()]
     runs = {
-        "bench.py time" if r.protocol == TIMING else f"a separate run ({assignments(r.overrides) or 'defaults'})"
+        "bench.py time" if r.purpose is Purpose.TIMING else f"a separate run ({assignments(r.overrides) or 'defaults'})"
         for r in firsts
     }
     rows, columns = map(set, zip(*separate, strict=True))

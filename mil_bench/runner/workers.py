@@ -1,9 +1,9 @@
-"""Where a run's folds go: to this machine's workers or to a cluster's."""
+"""Where folds are trained: local.py has this machine's workers, and cluster.py a Dask cluster's."""
 
 import logging
-from collections.abc import Callable, Generator
+from abc import ABC, abstractmethod
+from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
 
 from mil_bench.runner.job import Job, Outcome, Running
 
@@ -12,15 +12,20 @@ Outcomes = Generator[Outcome | Running, None, None]
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Pool:
-    run: Callable[[list[Job]], Outcomes]
-    size: Callable[[], int]  # a cluster's can change
+class Workers(ABC):
+    @abstractmethod
+    def count(self) -> int:
+        """How many folds run at a time. On a cluster that can change."""
+
+    @abstractmethod
+    def attempt(self, jobs: list[Job]) -> Outcomes:
+        """Outcomes as they finish, and word of the folds that are running. Closing this ends them."""
 
     def train(self, jobs: list[Job]) -> Outcomes:
         """A fold that runs out of a GPU's memory is tried again at the end, when it has the device to itself."""
-        by_place, again = {job.record.place: job for job in jobs}, []
-        with closing(self.run(jobs)) as outcomes:
+        by_place = {job.record.place: job for job in jobs}
+        again = []
+        with closing(self.attempt(jobs)) as outcomes:
             for outcome in outcomes:
                 if isinstance(outcome, Outcome) and outcome.out_of_memory:
                     again.append(by_place[outcome.record.place])
@@ -29,4 +34,4 @@ class Pool:
         if again:
             log.warning("%d of the folds ran out of the device's memory. Trying each alone.", len(again))
         for job in again:
-            yield from self.run([job])
+            yield from self.attempt([job])
