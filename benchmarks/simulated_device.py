@@ -4,12 +4,12 @@ It refuses what CUDA does: an operation on tensors of two devices, and `.numpy()
 It says nothing of speed, of memory, or of which kernels a real device has. Creating it changes torch for the process.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
 from mil_bench.layers import neighbors
@@ -45,22 +45,46 @@ class OnDevice(Tensor):
         return _compute(function, *args, **(kwargs or {}))
 
 
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """An operator's argument or result with each tensor changed. torch's `tree_map` is slower than most operators."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)([_mapped(change, each) for each in value])
+    return value
+
+
 def _compute(function: Any, *args: Any, **kwargs: Any) -> Any:
-    checked = (args[0], args[2:]) if function in _TAKE_HOST_INDICES else (args, kwargs)
-    hosted = [each for each in tree_leaves(checked) if isinstance(each, Tensor) and not isinstance(each, OnDevice)]
-    written = args[0] if function._schema.is_mutable and isinstance(args[0], Tensor) else None
-    if function not in _MOVES and any(each.ndim or each is written for each in hosted):
-        raise RuntimeError(f"{function} got tensors on the CPU and on the simulated device")
-    leaves = kwargs.get("device") is not None and kwargs["device"].type == "cpu"
-    plain_args, plain_kwargs = tree_map_only(OnDevice, lambda each: each.held, (args, kwargs))
+    hosted = []
+
+    def plain(tensor: Tensor) -> Tensor:
+        if isinstance(tensor, OnDevice):
+            return tensor.held
+        hosted.append(tensor)
+        return tensor
+
+    plain_args = _mapped(plain, args)
+    plain_kwargs = {name: _mapped(plain, value) for name, value in kwargs.items()}
+    if hosted and function not in _MOVES:
+        _refuse_mixing(function, args, hosted)
     if "device" in plain_kwargs:
         plain_kwargs["device"] = "cpu"
     result = function(*plain_args, **plain_kwargs)
+    leaves = kwargs.get("device") is not None and kwargs["device"].type == "cpu"
     if leaves or result is None:
         return result
     if function is aten.copy_.default:
         return args[0]
-    return return_and_correct_aliasing(function, args, kwargs, tree_map_only(Tensor, OnDevice, result))
+    return return_and_correct_aliasing(function, args, kwargs, _mapped(OnDevice, result))
+
+
+def _refuse_mixing(function: Any, args: Any, hosted: list[Tensor]) -> None:
+    """As on CUDA, only indices, and single numbers that are not written to, may stay on the CPU."""
+    indices = args[1] if function in _TAKE_HOST_INDICES else []
+    for tensor in hosted:
+        is_written = function._schema.is_mutable and tensor is args[0]
+        if is_written or (tensor.ndim and not any(tensor is index for index in indices)):
+            raise RuntimeError(f"{function} got tensors on the CPU and on the simulated device")
 
 
 class _Module(_DummyBackendModule):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from report.reading import blank_figures
 from sklearn.metrics import roc_auc_score
 
 import mil_bench
@@ -29,6 +30,7 @@ def test_all_doubts_of_all_datasets_are_listed_before_anything_is_written(capsys
     assert "Did you mean 'label-copy'" in capsys.readouterr().err
 
 
+@blank_figures()
 def test_an_accepted_doubt_is_in_the_records_the_tables_and_the_config(capsys):
     finding = "the feature 'copy' gives away the label of all 60 bags"
     assert main(["--datasets", instances(copy=LABELS), *QUICK, "--accept", "label-copy", "lone-label"]) == 0

@@ -1,6 +1,5 @@
 """Files with one right reading get it, and those that would lose rows or invert an outcome stop."""
 
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -188,14 +187,22 @@ def test_an_offset_is_taken_off_before_rounding():
     assert np.vstack(list(dataset.bags))[:, 0] == pytest.approx(signal[:24] - signal[:24].min(), abs=1e-5)
 
 
+PEAK_MEMORY = """
+import tracemalloc, pyarrow, mil_bench
+mil_bench.load_dataset("narrow.svm")  # so that imports are not counted
+tracemalloc.start()
+print(mil_bench.load_dataset("wide.svm").describe())
+print(tracemalloc.get_traced_memory()[1] + pyarrow.default_memory_pool().max_memory())
+"""
+
+
 def test_a_wide_sparse_file_is_never_dense():
-    """It would take 2.4 GB in float32."""
-    lines = [f"{row}:{row // 10}:{1 if row % 20 == 0 else -1} {row % 97 + 1}:{row}.5 100000:1" for row in range(6000)]
-    Path("wide.svm").write_text("\n".join(lines))
-    code = "import mil_bench; print(mil_bench.load_dataset('wide.svm').describe())"
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
-
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, preexec_fn=limit)
+    """It would take 120 MB in float32. A new process loads it, as Arrow's peak cannot be reset."""
+    for name, rows, width in (("narrow.svm", 100, 100), ("wide.svm", 6000, 5000)):
+        lines = [
+            f"{row}:{row // 10}:{1 if row % 20 == 0 else -1} {row % 97 + 1}:{row}.5 {width}:1" for row in range(rows)
+        ]
+        Path(name).write_text("\n".join(lines))
+    done = subprocess.run([sys.executable, "-c", PEAK_MEMORY], capture_output=True, text=True)
     assert "600 bags, 2 classes (-1 300, 1 300)" in done.stdout, done.stderr
+    assert int(done.stdout.split()[-1]) < 20e6

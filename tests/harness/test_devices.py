@@ -110,9 +110,18 @@ def in_benchmarks(*words):
     return done.returncode, done.stdout + done.stderr
 
 
+WITH_SMALL_FORESTS = """
+import sys, gpu
+from baselines import statsforest
+statsforest.TREES = 40
+statsforest.SEARCH_TREES = 10
+sys.exit(gpu.main())
+"""
+
+
 def test_every_model_agrees_with_the_cpu_and_runs_whole_folds_on_another_device():
     """On a GPU where there is one."""
-    status, output = in_benchmarks("gpu.py", "--part", "agreement", "folds")
+    status, output = in_benchmarks("-c", WITH_SMALL_FORESTS, "--part", "agreement", "folds")
     assert status == 0 and output.count(f"{len(MODELS)} of {len(MODELS)} passed") == 2, output
 
 

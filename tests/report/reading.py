@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -27,13 +28,15 @@ def texts(table: Table) -> dict[str, dict[str, str]]:
     return {row[0].text: {name: e.text for name, e in zip(table.header, row, strict=True)} for row in table.rows}
 
 
-def blank_figures() -> AbstractContextManager[Any]:
-    """Within it, a report's figures are empty files. Drawing them takes most of a report's time."""
+@contextmanager
+def blank_figures() -> Iterator[None]:
+    """In a block or a test that it decorates, figures are empty files. Drawing takes most of a report's time."""
 
     def blank(pictures: list[Picture], _: Path) -> dict[str, bytes]:
         return {f"figures/{picture.name}.png": b"" for picture in pictures}
 
-    return mock.patch("mil_bench.report.build.figure_files", blank)
+    with mock.patch("mil_bench.report.build.figure_files", blank):
+        yield
 
 
 def written(records: list[Record], folder: Path, **keywords: Any) -> dict[str, str]:

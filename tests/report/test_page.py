@@ -11,7 +11,7 @@ from mil_bench.report import write_report
 from mil_bench.report.context import Context
 from mil_bench.report.sections.answer import answer
 from mil_bench.report.selection import select
-from report.reading import compile_latex, context, program, texts, written
+from report.reading import blank_figures, compile_latex, context, program, texts, written
 from report.synthetic import AWKWARD, cell, cells, with_outcomes
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -166,7 +166,8 @@ def test_headings_stay_pinned_and_hide_neither_numbers_nor_the_focus(page):
 
 
 def test_pages_of_separate_runs_link_to_each_other_and_markdown_opens_legibly(browser, tmp_path):
-    (fair,), (paper,) = (write_report(cell("wikg", protocol=name), tmp_path) for name in ("fair", "paper"))
+    with blank_figures():
+        (fair,), (paper,) = (write_report(cell("wikg", protocol=name), tmp_path) for name in ("fair", "paper"))
     page = browser.new_page()
     page.goto(fair.as_uri())
     page.get_by_role("link", name="paper", exact=True).click()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mil_bench.report import terminal_table, write_report
+from mil_bench.report import terminal_table
 from mil_bench.report.collect import collect
 from mil_bench.report.ensemble import select
 from mil_bench.report.references import own_model_warnings
@@ -56,7 +56,7 @@ def test_a_run_warns_of_the_marks_that_its_tables_have(metrics, warned, tmp_path
 def test_the_majority_is_that_of_the_training_bags_and_is_never_ranked(tmp_path):
     records = [replace(record, constant=[1.0, 0.0]) for record in RECORDS]
     assert score_table(collect(records), "acc").rows[-1][1].value == 0.1
-    write_report(RECORDS, tmp_path)
+    written(RECORDS, tmp_path)
     assert "majority" not in (tmp_path / "fair/scores.csv").read_text()
     assert pd.read_csv(tmp_path / "fair/tables/summary-acc.csv")["Rank, overall"].tolist() == [1, 2, 3]
 
@@ -64,7 +64,7 @@ def test_the_majority_is_that_of_the_training_bags_and_is_never_ranked(tmp_path)
 def test_near_copies_of_a_dataset_count_once(tmp_path):
     scores = {"web4": 0.9, "web5": 0.9, "web6": 0.9, "fox": 0.6, "musk1": 0.6}
     records = [r for name, value in scores.items() for r in scored("gdfmil", name, value) + scored("abmil", name, 0.75)]
-    write_report(records, tmp_path)
+    written(records, tmp_path)
     table = pd.read_csv(tmp_path / "fair/tables/summary-acc.csv", index_col=0)
     assert table.index.tolist() == ["ABMIL", "GDF-MIL†"]
     assert table.iloc[1, :4].tolist() == pytest.approx([0.7, 5 / 3, 0.78, 1.4])
