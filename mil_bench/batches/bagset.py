@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -75,26 +75,26 @@ class BagSet:
 
     def batch(self, indices: Sequence[int] | np.ndarray) -> Batch:
         """Some of the bags, without their labels."""
-        return Batch(
-            [self.bags[index] for index in indices], self.width, self.device, self.dtype, objective=self.objective
-        )
+        bags = [self.bags[index] for index in indices]
+        return Batch(bags, self.width, self.device, self.dtype, objective=self.objective)
 
-    def sample_instances(self, most: int, random: np.random.Generator) -> tuple[Tensor, np.ndarray]:
-        """All the instances, or a random `most` of them, and the bag of each."""
+    def sample_instances(self, limit: int, random: np.random.Generator) -> tuple[Tensor, np.ndarray]:
+        """All the instances, or a random `limit` of them, and the bag of each."""
         layout = self.layout
-        rows = np.sort(random.choice(layout.total, min(most, layout.total), replace=False))
-        owners, places = layout.host_owners[rows], layout.host_positions[rows]
+        rows = np.sort(random.choice(layout.total, min(limit, layout.total), replace=False))
+        owners = layout.host_owners[rows]
+        places = layout.host_positions[rows]
         parts = [self.batch([bag]).dense[layout.tensor(places[owners == bag])] for bag in np.unique(owners)]
         return torch.cat(parts), owners
 
-    def _cut(self, units: np.ndarray, most: int) -> list[np.ndarray]:
+    def _cut(self, units: np.ndarray, max_bags: int) -> list[np.ndarray]:
         """Sort rows of bag indices by size and deal them into batches, never parting a row."""
         longest = self.sizes[units].max(1)
         order = np.argsort(longest, kind="stable")
         borders = [0]
         for place, size in enumerate(longest[order].tolist()):
             bags = (place + 1 - borders[-1]) * units.shape[1]
-            if place > borders[-1] and (bags * size > self.batch_instances or bags > most):
+            if place > borders[-1] and (bags * size > self.batch_instances or bags > max_bags):
                 borders.append(place)
         return [units[order[start:end]].ravel() for start, end in pairwise([*borders, len(order)])]
 
@@ -155,11 +155,6 @@ class BagSet:
             return function(self._chunk(number))
 
         recompute = torch.is_grad_enabled() and (self._on_disk or self.layout.total > _RECOMPUTE_ABOVE)
-        marker = self.layout.lengths
         self._expect(self._chunks)
-        return self.by_bag(
-            [
-                checkpoint(run, number, marker, use_reentrant=False) if recompute else run(number, marker)
-                for number in range(len(self._chunks))
-            ]
-        )
+        call = partial(checkpoint, run, use_reentrant=False) if recompute else run
+        return self.by_bag([call(number, self.layout.lengths) for number in range(len(self._chunks))])

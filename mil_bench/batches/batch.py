@@ -55,7 +55,8 @@ class _SparseProduct(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, matrix: Tensor, bags: "Batch") -> Tensor:
-        context.bags, entries = bags, bags._entries
+        context.bags = bags
+        entries = bags._entries
         return _weighted_sums(entries.columns, bags._entry_starts, entries.values, matrix)
 
     @staticmethod
@@ -83,7 +84,10 @@ class Batch(Layout):
         objective: Objective = CROSS_ENTROPY,
     ) -> None:
         super().__init__([bag.size for bag in bags], device, dtype)
-        self.bags, self.width, self.epoch, self.objective = bags, width, epoch, objective
+        self.bags = bags
+        self.width = width
+        self.epoch = epoch
+        self.objective = objective
         self.host_labels = labels if objective.has_classes else None
         self.step_positions = np.arange(len(bags))  # each bag's place in its step, before the step was sorted by size
         self.targets = None if labels is None else self.tensor(labels)  # as the task's loss takes them
@@ -125,8 +129,8 @@ class Batch(Layout):
     @cached_property
     def slides(self) -> Tensor:
         """[T] which of its bag's slides each instance came from, counted from 0."""
-        sizes = [bag.slide_sizes or [bag.size] for bag in self.bags]
-        return self.tensor(np.concatenate([np.repeat(np.arange(len(own)), own) for own in sizes]))
+        by_bag = [bag.slide_sizes or [bag.size] for bag in self.bags]
+        return self.tensor(np.concatenate([np.repeat(np.arange(len(sizes)), sizes) for sizes in by_bag]))
 
     @cached_property
     def _entries(self) -> SparseRows:

@@ -24,7 +24,9 @@ class Layout:
     def __init__(self, sizes: Sequence[int] | np.ndarray, device: torch.device, dtype: torch.dtype) -> None:
         self.sizes = np.asarray(sizes, dtype=np.int64)
         self.device, self.dtype = device, dtype
-        self.count, self.total, self.longest = len(self.sizes), int(self.sizes.sum()), int(self.sizes.max())
+        self.count = len(self.sizes)
+        self.total = int(self.sizes.sum())
+        self.longest = int(self.sizes.max())
         self._queues_copies = device.type == "cuda"  # which takes its own copy of the host's memory first
         self._slots: dict[int, Tensor] = {}
         self._groups: dict[int, list[tuple[slice, Layout]]] = {}
@@ -89,7 +91,8 @@ class Layout:
 
     def pad(self, values: Tensor, fill: float = 0.0, length: int | None = None) -> Tensor:
         """[T, ...] -> [B, N, ...], or [B, length, ...]."""
-        length, rest = length or self.longest, values.shape[1:]
+        length = length or self.longest
+        rest = values.shape[1:]
         if self.count * length != self.total:
             values = values.new_full((self.count * length, *rest), fill).index_copy_(0, self._slots_in(length), values)
         return values.reshape(self.count, length, *rest)
@@ -134,21 +137,12 @@ class Layout:
 
     def pool(self, weights: Tensor, values: Tensor) -> Tensor:
         """Weighted sums of values [T, h]: [B, h] for weights [T], and [B, K, h] for weights [T, K]."""
-        if (
-            weights.ndim == 1
-            and self.count > 4
-            and values.is_cpu
-            and values.ndim == 2
-            and weights.dtype == values.dtype
-        ):
-            return F.embedding_bag(
-                torch.arange(self.total), values, self.starts, mode="sum", per_sample_weights=weights
-            )
         if weights.ndim == 1:
+            if self.count > 4 and values.is_cpu and values.ndim == 2 and weights.dtype == values.dtype:
+                rows = torch.arange(self.total)
+                return F.embedding_bag(rows, values, self.starts, mode="sum", per_sample_weights=weights)
             return (self._membership * weights) @ values
-        if (
-            self.count == 1 or self.count * weights.shape[1] <= 16
-        ):  # few sums: one product over all rows beats padding the values
+        if self.count == 1 or self.count * weights.shape[1] <= 16:  # for few sums, one product beats padding
             return (self._membership[:, None] * weights.T) @ values
         return self.pad(weights).mT @ self.pad(values)
 
@@ -160,9 +154,12 @@ class Layout:
         """
         if slack not in self._groups:
             allowed = slack * (_GPU_SLACK_FACTOR if self.device.type != "cpu" else 1)
-            starts, largest, used = [0], 0, 0
+            starts = [0]
+            largest = 0
+            used = 0
             for index, pairs in enumerate((self.sizes**2).tolist()):
-                largest, used = max(largest, pairs), used + pairs
+                largest = max(largest, pairs)
+                used = used + pairs
                 if (index + 1 - starts[-1]) * largest - used > allowed:
                     starts.append(index)
                     largest = used = pairs

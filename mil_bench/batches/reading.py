@@ -14,7 +14,9 @@ AHEAD_BYTES = 2**27  # the most that is held ready, unless one bag is larger
 
 class ReadAhead:
     def __init__(self, read: Callable[[int], np.ndarray], nbytes: np.ndarray) -> None:
-        self._read, self._nbytes, self._thread = read, nbytes, ThreadPoolExecutor(1)
+        self._read = read
+        self._nbytes = nbytes
+        self._thread = ThreadPoolExecutor(1)
         self._expected: deque[int] = deque()
         self._begun: list[tuple[int, Future[np.ndarray]]] = []
 
@@ -22,12 +24,14 @@ class ReadAhead:
         """The next bags, in order. A wrong guess costs time and nothing else."""
         for _, future in self._begun:
             future.cancel()
-        self._expected, self._begun = deque(indices), []
+        self._expected = deque(indices)
+        self._begun = []
         self._top_up()
 
     def _top_up(self) -> None:
         while self._expected:
-            index, held = self._expected[0], sum(self._nbytes[other] for other, _ in self._begun)
+            index = self._expected[0]
+            held = sum(self._nbytes[other] for other, _ in self._begun)
             if held and held + self._nbytes[index] > AHEAD_BYTES:
                 return
             self._begun.append((self._expected.popleft(), self._thread.submit(self._read, index)))

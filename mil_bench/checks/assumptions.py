@@ -15,14 +15,17 @@ from mil_bench.metrics import binary_auc
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.training.specs import Spec
 
-WIDTH, BAGS, LEARNED = 16, 1000, 0.75
+WIDTH = 16
+BAGS = 1000
+LEARNED_AUC = 0.75
 Kind = tuple[float, float]  # the mean and the standard deviation of each feature of an instance
-BACKGROUND, POISON = (0.0, 1.0), (-10.0, 0.1)
-Recipe = Callable[[np.random.Generator, bool, bool], dict[Kind, int]]  # (random, positive, in the test set) -> counts
+BACKGROUND = (0.0, 1.0)
+POISON = (-10.0, 0.1)
+BagMaker = Callable[[np.random.Generator, bool, bool], dict[Kind, int]]  # (random, positive, in the test set) -> counts
 
 
-def _between(random: np.random.Generator, least: int, most: int) -> int:
-    return int(random.integers(least, most + 1))
+def _between(random: np.random.Generator, lowest: int, highest: int) -> int:
+    return int(random.integers(lowest, highest + 1))
 
 
 def single_concept(random: np.random.Generator, positive: bool, testing: bool) -> dict[Kind, int]:
@@ -43,22 +46,21 @@ def false_frequency(random: np.random.Generator, positive: bool, testing: bool) 
     return {**(dict.fromkeys(kinds, 1) if positive else alone), BACKGROUND: _between(random, 1, 9)}
 
 
-TESTS: dict[str, tuple[Recipe, str]] = {
-    "single concept": (single_concept, "lets an instance be evidence against a bag"),
-    "two concepts": (
-        two_concepts,
-        "lets an instance be evidence against a bag, where it should look for both concepts",
-    ),
+_AGAINST = "lets an instance be evidence against a bag"
+TESTS: dict[str, tuple[BagMaker, str]] = {
+    "single concept": (single_concept, _AGAINST),
+    "two concepts": (two_concepts, f"{_AGAINST}, where it should look for both concepts"),
     "false frequency": (false_frequency, "counts the concept instances, where it should look for both kinds"),
 }
 
 
-def generate(recipe: Recipe, testing: bool, bags: int = BAGS) -> Dataset:
-    random, labels, arrays = np.random.default_rng(int(testing)), np.arange(bags) % 2, []
+def generate(make_bag: BagMaker, testing: bool, bags: int = BAGS) -> Dataset:
+    random = np.random.default_rng(int(testing))
+    labels = np.arange(bags) % 2
+    arrays = []
     for label in labels:
-        parts = [
-            random.normal(*kind, (int(count), WIDTH)) for kind, count in recipe(random, bool(label), testing).items()
-        ]
+        counts = make_bag(random, bool(label), testing)
+        parts = [random.normal(*kind, (int(count), WIDTH)) for kind, count in counts.items()]
         arrays.append(random.permutation(np.concatenate(parts)))
     return Dataset("generated", MemoryBags(arrays), labels, ("0", "1"), tuple(map(str, range(bags))))
 
@@ -71,19 +73,17 @@ class Finding:
 
     @property
     def verdict(self) -> str:
-        return (
-            "inconclusive"
-            if self.train_auc < LEARNED or self.test_auc == 0.5
-            else "pass"
-            if self.test_auc > 0.5
-            else "fail"
-        )
+        if self.train_auc < LEARNED_AUC or self.test_auc == 0.5:
+            return "inconclusive"
+        return "pass" if self.test_auc > 0.5 else "fail"
 
     def __str__(self) -> str:
         meaning = {
             "pass": "It did not take the shortcut here, which does not prove that it never will.",
             "fail": f"It {TESTS[self.test][1]}.",
-            "inconclusive": "It did not learn the training set." if self.train_auc < LEARNED else "It is at chance.",
+            "inconclusive": "It did not learn the training set."
+            if self.train_auc < LEARNED_AUC
+            else "It is at chance.",
         }[self.verdict]
         scores = f"AUC {self.train_auc:.2f} in training, {self.test_auc:.2f} in test"
         return f"  {self.verdict:14}{self.test}: {scores}. {meaning}"

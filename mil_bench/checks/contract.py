@@ -24,8 +24,9 @@ from mil_bench.training.fold import FoldSettings, objective_for, run_fold
 from mil_bench.training.specs import Spec, for_task, parse_spec
 from mil_bench.training.trainer import Stepper, evaluate, prepare, seeded, train_epochs
 
-WIDTH, TOLERANCE = 20, 1e-3
-LEAST = {"auc": 0.9, "cindex": 0.75, "spearman": 0.6}  # for two tied targets, Spearman's cannot pass 0.87
+WIDTH = 20
+TOLERANCE = 1e-3
+PASS_MARKS = {"auc": 0.9, "cindex": 0.75, "spearman": 0.6}  # for two tied targets, Spearman's cannot pass 0.87
 
 
 class Fault(Exception):
@@ -63,12 +64,11 @@ def _random_bags(sizes: list[int]) -> list[Tensor]:
 
 def _labelled(bags: list[Any], task: str, classes: int = 2) -> Dataset:
     """The bags take the classes in turn. Otherwise, the odd ones have the larger target or the earlier event."""
-    turns, ids = np.arange(len(bags)) % classes, tuple(map(str, range(len(bags))))
+    turns = np.arange(len(bags)) % classes
+    ids = tuple(map(str, range(len(bags))))
     labels = {"regression": 1.0 * turns, "survival": np.column_stack([2.0 - turns, np.arange(len(bags)) % 5 < 4])}
     names = () if task in labels else tuple(map(str, range(classes)))
-    return Dataset(
-        "planted", MemoryBags([np.asarray(bag) for bag in bags]), labels.get(task, turns), names, ids, task=task
-    )
+    return Dataset("planted", MemoryBags(map(np.asarray, bags)), labels.get(task, turns), names, ids, task=task)
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:
@@ -77,14 +77,16 @@ def _differ(first: Tensor, second: Tensor) -> bool:
 
 class Checker:
     def __init__(self, spec: Spec, task: str = "classification") -> None:
-        self.spec, self.task = spec, TASKS[task]
+        self.spec = spec
+        self.task = TASKS[task]
         self.build: Callable[[int, int], MILModel] = partial(spec.entry.create, **spec.options)
         self.recipe = replace(spec.recipe, epochs=1)
         self.objective = CROSS_ENTROPY  # that of the model last trained
 
     def train(self, bags: list[Tensor], classes: int = 2) -> tuple[MILModel, BagSet]:
         """A model after one epoch, so that layers which start at zero hide nothing."""
-        random, dataset = np.random.default_rng(0), _labelled(bags, self.task.name, classes)
+        random = np.random.default_rng(0)
+        dataset = _labelled(bags, self.task.name, classes)
         task = self.task.fit(dataset, np.arange(len(bags)))
         model = self.build(WIDTH, task.width)
         self.objective = objective_for(model, task)
@@ -147,7 +149,8 @@ class Checker:
             raise Fault("The same bags gave other logits when stored sparsely.")
 
     def order(self) -> None:
-        (bag,), shuffle = _random_bags([13]), torch.randperm(13)
+        (bag,) = _random_bags([13])
+        shuffle = torch.randperm(13)
         before, after = self.output([bag]), self.output([bag[shuffle]])
         if _differ(before.logits, after.logits):
             raise Fault(
@@ -176,16 +179,17 @@ class Checker:
             )
 
     def learns(self) -> None:
-        random, labels = np.random.default_rng(0), np.arange(90) % 2
+        random = np.random.default_rng(0)
+        labels = np.arange(90) % 2
         bags = [random.normal(size=(random.integers(4, 8), WIDTH)) for _ in labels]
         for bag in bags[1::2]:
             bag[random.permutation(len(bag))[:2], : WIDTH // 2] += 4
         dataset = _labelled(bags, self.task.name)
-        metric = next(METRICS[name] for name in LEAST if METRICS[name].task == dataset.task)
+        metric = next(METRICS[name] for name in PASS_MARKS if METRICS[name].task == dataset.task)
         for epochs in sorted({max(1, self.spec.recipe.epochs // 5), self.spec.recipe.epochs}):  # most need few
             settings = FoldSettings(FAIR, replace(self.spec.recipe, epochs=epochs), (0, 0, 0))
             result = run_fold(self.build, dataset, stratified_folds(dataset, 3, 0)[0], settings, torch.device("cpu"))
-            if (score := result["scores"][metric.name]) >= LEAST[metric.name]:
+            if (score := result["scores"][metric.name]) >= PASS_MARKS[metric.name]:
                 return
         raise Fault(
             f"An obvious planted signal was not learned: the {metric.heading} is {score:.2f} after {epochs} epochs."

@@ -50,7 +50,9 @@ class QueryAttention(nn.Module):
     def __init__(self, width: int, heads: int, scale: float, dropout: float = 0.0) -> None:
         super().__init__()
         self.key, self.value = Linear(width, width), Linear(width, width)
-        self.heads, self.scale, self.dropout = heads, scale, Dropout(dropout)
+        self.heads = heads
+        self.scale = scale
+        self.dropout = Dropout(dropout)
 
     def forward(self, queries: Tensor, rows: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
         """Projected queries [B, h] and rows [T, h] -> the joined heads [B, h] and the mean attention [T]."""

@@ -21,7 +21,8 @@ class _Depthwise(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        (images, kernel), side = context.saved_tensors, gradient.shape[-1]
+        (images, kernel) = context.saved_tensors
+        side = gradient.shape[-1]
         margin = kernel.shape[-1] // 2
         channels = images.permute(2, 3, 0, 1).reshape(1, side, side, -1).permute(0, 3, 1, 2)  # of every image
         for_kernel = F.conv2d(channels, gradient.reshape(-1, 1, side, side), padding=margin, groups=channels.shape[1])

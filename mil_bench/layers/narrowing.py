@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from mil_bench.batches.bagset import BagSet
 from mil_bench.batches.batch import Batch
 
-WIDE_ABOVE, NARROW_WIDTH = 512, 256
+WIDE_ABOVE = 512
+NARROW_WIDTH = 256
 _LARGEST_GRAM = 4096
 
 

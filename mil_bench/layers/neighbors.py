@@ -39,7 +39,8 @@ def positions(bag: Batch) -> Tensor:
 
 def nearest(features: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each row's min(count, n − 1) nearest other rows, nearest first and lowest index on ties: distances, indices."""
-    size, features = len(features), precise(features)
+    size = len(features)
+    features = precise(features)
     count = min(count, size - 1)
     places = torch.arange(size, device=features.device)
     found, indices = [], []
@@ -60,7 +61,8 @@ def best_matches(queries: Tensor, keys: Tensor, layout: Layout, count: int) -> t
     """
     scores, indices = [], []
     for (_, group, own_queries), (_, _, own_keys) in zip(layout.split(queries), layout.split(keys), strict=True):
-        padded_keys, taken = group.pad(own_keys).mT, min(count, group.longest)
+        padded_keys = group.pad(own_keys).mT
+        taken = min(count, group.longest)
         chunks = group.pad(own_queries).split(max(1, CHUNK_PAIRS // (group.count * group.longest)), 1)
         best = [torch.baddbmm(group.mask_bias[:, None], chunk, padded_keys).topk(taken) for chunk in chunks]
         spare = (0, count - taken)

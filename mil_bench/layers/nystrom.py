@@ -29,7 +29,11 @@ from mil_bench.batches.layout import Layout, join
 from mil_bench.layers.attention import map_by_head
 from mil_bench.layers.products import Linear, linear, recurring_products
 
-WIDTH, HEADS, LANDMARKS, KERNEL, STEPS = 512, 8, 256, 33, 6
+WIDTH = 512
+HEADS = 8
+LANDMARKS = 256
+KERNEL = 33
+STEPS = 6
 _HEAD_WIDTH = WIDTH // HEADS
 _SCALE = _HEAD_WIDTH**-0.5
 _SLACK = 900  # the cost is cubic in the padded length, so groups are kept tight
@@ -62,7 +66,8 @@ class _Residual(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        saved, gradient = context.saved_tensors, torch.lerp(gradient, gradient.mT, 0.5)
+        saved = context.saved_tensors
+        gradient = torch.lerp(gradient, gradient.mT, 0.5)
         with recurring_products(gradient):
             for residual, square in zip(saved[-2::-2], saved[::-2], strict=True):
                 product = torch.bmm(square.add(residual, alpha=1.5), gradient)
@@ -85,7 +90,8 @@ def _merged_length(layout: Layout) -> int:
 
 def _short_mixing(queries: Tensor, keys: Tensor, layout: Layout, rows: int | None = None) -> Tensor:
     """The first `rows` of F Z G = A Z A, under 256 tokens: [B·8, R, R], with the merged filler after the real rows."""
-    length, sizes = queries.shape[1], layout.sizes[:, None]
+    length = queries.shape[1]
+    sizes = layout.sizes[:, None]
     # [B, R] how many rows each stands for: 1 for a token, and an equal share of the filler for the others
     weights = np.where(np.arange(length) < sizes, 1.0, (LANDMARKS - sizes) / (length - sizes))
     log_weights = layout.tensor(np.log(weights).repeat(HEADS, 0))[:, None]

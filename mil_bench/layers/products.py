@@ -14,14 +14,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_LEAST_ROWS, _LEAST_WIDTH, _LEAST_WORK = 24, 64, 2**22  # below these, the filling and the calls cost what is saved
+# Below these, the filling and the calls cost what is saved
+_LEAST_ROWS = 24
+_LEAST_WIDTH = 64
+_LEAST_WORK = 2**22
 
 
 @contextmanager
 def _onednn() -> Iterator[None]:
     """torch's only switch to oneDNN for float32 products is this leave to round them, which needs Intel's AMX."""
     settings: Any = torch.backends.mkldnn
-    before, settings.matmul.fp32_precision = settings.matmul.fp32_precision, "bf16"
+    before = settings.matmul.fp32_precision
+    settings.matmul.fp32_precision = "bf16"
     try:
         yield
     finally:
@@ -71,7 +75,8 @@ class _FilledLinear(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, weight), filled = context.saved_tensors, _filled(gradient)
+        (rows, weight) = context.saved_tensors
+        filled = _filled(gradient)
         for_rows = for_weight = None
         with _onednn():
             if context.needs_input_grad[0]:

@@ -81,14 +81,16 @@ class TorchMIL(MILModel):
         return copy(**given), None
 
     def forward(self, bags: Batch) -> Output:
-        logits, scores, losses = [], [], list[Tensor]()
+        logits = []
+        scores = []
+        losses = list[Tensor]()
         for index, bag in enumerate(bags.bags):
             given = self.inputs(Batch([bag], bags.width, bags.device, bags.dtype))
             if self.binary and bags.objective.has_classes and bags.labels is not None:
-                logit, own = self.copies[0].compute_loss(bags.labels[index, None].to(bags.dtype), **given)
+                logit, parts = self.copies[0].compute_loss(bags.labels[index, None].to(bags.dtype), **given)
                 weight = (bags.objective.class_weights or (1, 1))[int(bags.labels[index])]
                 logits.append(logit.reshape(1))
-                losses.append(weight * torch.stack([loss.mean() for loss in own.values()]).sum())
+                losses.append(weight * torch.stack([loss.mean() for loss in parts.values()]).sum())
             else:
                 results = [self.apply_copy(copy, given) for copy in self.copies]
                 logits.append(torch.cat([logit.reshape(1) for logit, _ in results]))

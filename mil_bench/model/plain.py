@@ -14,7 +14,7 @@ from mil_bench.model import MILModel, Output
 
 
 def _losses_among(parts: Mapping[Any, Any], size: int) -> list[str]:
-    """The results with a gradient that are called a loss, or are a scalar. So is the attention of a bag of one."""
+    """The results with a gradient that are called a loss, or are a scalar, which in a bag of one may be attention."""
     found = []
     for name, value in parts.items():
         if isinstance(value, Mapping):
@@ -38,7 +38,8 @@ class PlainModel(MILModel):
     def __init__(self, in_dim: int, num_classes: int, **options: Any) -> None:
         super().__init__()
         self.module = type(self).module_class(in_dim, num_classes, **options)
-        self.num_classes, self.logit_count = num_classes, 0
+        self.num_classes = num_classes
+        self.logit_count = 0
         self.label_names = self.label_parameters()
 
     @classmethod
@@ -46,13 +47,16 @@ class PlainModel(MILModel):
         return {"label", "labels"} & set(list(inspect.signature(cls.module_class.forward).parameters)[2:])
 
     def forward(self, bags: Batch) -> Output:
-        rows, scores, losses = [], [], defaultdict(list)
+        rows = []
+        scores = []
+        losses = defaultdict(list)
         for index, bag in enumerate(bags.dense.split(bags.sizes.tolist())):
             label = bags.labels[index] if self.label_names and bags.labels is not None else None
             given = {name: label if label is None or name == "label" else label[None] for name in self.label_names}
             output = self._read(self.module(bag.clone(), **given), len(bag))  # a copy, as it may write to its input
             rows.append(output.logits)
-            scores += [] if output.instance_scores is None else [output.instance_scores]
+            if output.instance_scores is not None:
+                scores.append(output.instance_scores)
             for name, loss in output.losses.items():
                 losses[name].append(loss)
         means = {name: torch.stack(parts).sum() / bags.count for name, parts in losses.items()}
@@ -65,11 +69,9 @@ class PlainModel(MILModel):
         parts = dict(vars(result) if isinstance(result, Output) else result if isinstance(result, Mapping) else {})
         if parts and "logits" not in parts:
             raise ValueError(f"the module returned {', '.join(map(repr, parts))}, but no 'logits'")
-        logits, losses, scores = (
-            parts.pop("logits", result),
-            parts.pop("losses", None),
-            parts.pop("instance_scores", None),
-        )
+        logits = parts.pop("logits", result)
+        losses = parts.pop("losses", None)
+        scores = parts.pop("instance_scores", None)
         row = logits.reshape(-1) if self.num_classes == 1 else as_logits(logits.reshape(-1))
         if len(row) != self.num_classes or logits.squeeze().ndim > 1:
             raise ValueError(

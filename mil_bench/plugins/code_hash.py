@@ -58,9 +58,10 @@ def _own_part(tree: ast.Module, class_name: str) -> ast.Module:
 
 def _module_files(name: str, file: Path, folders: list[Path]) -> Iterator[Path]:
     """The files that `import name` in `file` runs: each package's `__init__.py`, and then the module."""
-    level, parts = len(name) - len(name.lstrip(".")), name.strip(".").split(".")
+    level = len(name) - len(name.lstrip("."))
+    parts = name.strip(".").split(".")
     for folder in file.parents[level - 1 : level] if level else folders:
-        stems = [folder.joinpath(*parts[:depth]) for depth in range(not level, len(parts) + 1)]
+        stems = [folder.joinpath(*parts[:depth]) for depth in range(0 if level else 1, len(parts) + 1)]
         paths = [path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py")) if path.is_file()]
         yield from paths
         if paths:
@@ -100,10 +101,13 @@ def _code_of(module_name: str, class_name: str, ran: Iterable[Path]) -> dict[Pat
     """A module's code, and that of the user's own files that it may import or is known to have run."""
     module = sys.modules[module_name]
     file = Path(vars(module)["__file__"]).absolute()
-    root = file.parents[module_name.count(".") + (file.name == "__init__.py")]
-    folders, package = list(dict.fromkeys([root, *own_folders(), HOME])), root / module_name.split(".")[0]
+    depth = module_name.count(".")
+    root = file.parents[depth + 1 if file.name == "__init__.py" else depth]
+    folders = list(dict.fromkeys([root, *own_folders(), HOME]))
+    package = root / module_name.split(".")[0]
     source = getattr(module, "__plugin_source__", None) or file.read_bytes()
-    trees, waiting = {file: _own_part(ast.parse(source), class_name)}, [file]
+    trees = {file: _own_part(ast.parse(source), class_name)}
+    waiting = [file]
     more = [*(folder / "__init__.py" for folder in file.parents if folder.is_relative_to(package)), *ran]
     while waiting or more:
         current = waiting.pop() if waiting else None
@@ -132,7 +136,8 @@ class Code:
     @classmethod
     def of(cls, model: type, registered_in: str, ran: Iterable[Path] = ()) -> "Code":
         """A model's code and the code that registers it. `ran` are files that loading it is known to have run."""
-        codes, whole = [], True
+        codes = []
+        whole = True
         for module in dict.fromkeys([model.__module__, registered_in]):
             try:
                 codes.append(_code_of(module, model.__name__, ran))

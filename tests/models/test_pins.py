@@ -7,7 +7,7 @@ import torch
 
 from mil_bench import registry
 from mil_bench.layers import nystrom
-from models.pinning import arithmetic, logits
+from tools.pinning import arithmetic, logits
 
 CONSTRAINTS = (Path(__file__).parents[2] / "constraints.txt").read_text().split()
 with_the_pinned_torch = pytest.mark.skipif(
@@ -22,7 +22,7 @@ def test_every_built_in_model_is_pinned():
 
 @pytest.mark.parametrize("name", registry.pins())
 def test_logits_and_revision_change_together(name):
-    """If you meant to change the model, raise its `revision`, and run tests/models/pinning.py."""
+    """If you meant to change the model, raise its `revision`, and run tools/pinning.py."""
     pin = registry.pins()[name]
     assert registry.find(name).revision == str(pin["revision"])
     assert logits(name) == pytest.approx(pin["logits"], abs=3e-4)
@@ -41,7 +41,7 @@ def test_a_changed_loss_moves_the_pin(name, constant, monkeypatch):
 def test_the_arithmetic_of_a_step_is_as_pinned(name):
     """The model may now round differently. Run `benchmarks/stored_folds.py --models NAME`.
 
-    If its folds come out again, run `tests/models/pinning.py --same-results NAME`. If not, raise its `revision`.
+    If its folds come out again, run `tools/pinning.py --same-results NAME`. If not, raise its `revision`.
     """
     assert arithmetic(name) == registry.pins()[name]["arithmetic"]
 

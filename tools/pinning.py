@@ -1,6 +1,6 @@
 """What each built-in model computes, kept in its package's pins.json beside its revision.
 
-    python tests/models/pinning.py [--same-results MODEL ...]
+    python tools/pinning.py [--same-results MODEL ...]
 
 adds new models, and those whose revision was raised. A pin has two parts:
 
@@ -53,7 +53,8 @@ class Operations(TorchDispatchMode):
 @contextmanager
 def prepared(name, sizes, epochs, sparse=False):
     """A fitted model, a function that trains it, and the last three bags, held out. In float64, for any processor."""
-    random, entry = np.random.RandomState(0), registry.find(name)
+    random = np.random.RandomState(0)
+    entry = registry.find(name)
     bags = [torch.from_numpy(random.normal(size=(size, 5))) for size in sizes]
     for bag in bags[1::2]:
         bag[0] += 2
@@ -94,7 +95,8 @@ def main():
         path = HOME / package / "pins.json"
         pins = json.loads(path.read_text())
         for entry in map(registry.find, registry.list_models()):
-            name, revision = entry.name, entry.traits.revision
+            name = entry.name
+            revision = entry.traits.revision
             if "revision" not in vars(entry.given_class) or entry.module.split(".")[0] != package:
                 continue
             if revision > pins.get(name, {}).get("revision", 0):
