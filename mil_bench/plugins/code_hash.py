@@ -97,6 +97,20 @@ def _parse(source: bytes) -> ast.Module:
         return ast.Module([ast.Expr(ast.Constant(source))], [])
 
 
+def hashed_text(tree: ast.Module, built_in: bool) -> str:
+    """The code with no comments or layout.
+
+    A model that extends a built-in one has that file in its hash. Its stored folds and weights carry the hash from when
+    the file imported its batches from `mil_bench.layers`, so those imports are still written that way.
+    """
+    lines = ast.unparse(tree).split("\n")
+    if built_in:
+        lines = [line.replace("from mil_bench.batches.", "from mil_bench.layers.") for line in lines]
+        imports = iter(sorted(line for line in lines if line.startswith("from mil_bench.layers.")))
+        lines = [next(imports) if line.startswith("from mil_bench.layers.") else line for line in lines]
+    return "\n".join(lines)
+
+
 def _code_of(module_name: str, class_name: str, ran: Iterable[Path]) -> dict[Path, str]:
     """A module's code, and that of the user's own files that it may import or is known to have run."""
     module = sys.modules[module_name]
@@ -116,7 +130,7 @@ def _code_of(module_name: str, class_name: str, ran: Iterable[Path]) -> dict[Pat
             if counts and path not in trees and path.is_file():
                 trees[path] = _parse(path.read_bytes())
                 waiting.append(path)
-    return {path: ast.unparse(tree) for path, tree in trees.items()}
+    return {path: hashed_text(tree, is_built_in(path)) for path, tree in trees.items()}
 
 
 def _modules_used_by(module_name: str) -> list[str]:

@@ -15,6 +15,7 @@ from harness.support import ROOT, outcomes, toy_dataset
 from mil_bench import InputError, MILModel, Output, check_model, registry
 from mil_bench.cli import main
 from mil_bench.model.traits import Traits, traits_of
+from mil_bench.plugins.code_hash import hashed_text
 from mil_bench.report.selection import select
 from mil_bench.settings.protocols import FAIR
 from mil_bench.training.specs import parse_specs
@@ -63,6 +64,13 @@ def test_the_hash_follows_imports_and_base_classes_but_not_comments(tmp_path):
     assert revisions(plugin, text.replace(".mean", ".amax"))["child"] != first["child"]
     helper.write_text("SIZE = 2")
     assert revisions(plugin, text)["mine"] != first["mine"]
+
+
+def test_a_model_that_extends_a_built_in_one_keeps_its_released_hash():
+    released = "from mil_bench.layers.basic import Dropout\nfrom mil_bench.layers.batch import Batch\nSIZE = 1"
+    now = "from mil_bench.batches.batch import Batch\nfrom mil_bench.layers.basic import Dropout\nSIZE = 1"
+    assert hashed_text(ast.parse(now), built_in=True) == released
+    assert hashed_text(ast.parse(now), built_in=False) == now
 
 
 @pytest.mark.parametrize(
