@@ -13,7 +13,7 @@ import mil_bench
 from harness.support import outcomes, toy_dataset
 from mil_bench import InputError, registry
 from mil_bench.plugins.sharing import shares_state
-from mil_bench.runner.job import execute
+from mil_bench.runner import local
 
 MODEL = """
 import functools, mil_bench, torch
@@ -70,8 +70,6 @@ BAGS = list(DATA.bags)
 def one_lasting_worker(tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("mil_bench.runner.job.warm_up", lambda: None)
-    monkeypatch.setattr("torch.set_flush_denormal", lambda _: None)
     monkeypatch.setattr("gc.collect", lambda: None)
     Path("helper.py").write_text(HELPER)
     yield
@@ -113,12 +111,9 @@ def test_a_fit_neither_changes_an_earlier_model_nor_a_later_one(route, way, monk
 def test_folds_do_not_depend_on_what_their_worker_ran_before(route, way, monkeypatch):
     load(ROUTES[route], way, monkeypatch)
     runs = []
+    in_turn = local.run_locally
     for step in (1, -1):
-
-        def in_turn(jobs, *_, step=step, **__):
-            return (execute(job, "cpu", 1) for job in jobs[::step])
-
-        monkeypatch.setattr("mil_bench.runner.local.run_locally", in_turn)
+        monkeypatch.setattr(local, "run_locally", lambda jobs, *others, step=step: in_turn(jobs[::step], *others))
         runs.append(mil_bench.run(DATA, "net", folds=2, epochs=1, reports=None, results=f"results{step}"))
     assert outcomes(runs[0]) == outcomes(runs[1]) and not any(record.error for record in runs[0])
 
@@ -193,9 +188,6 @@ def test_a_file_that_no_hash_covers_is_an_error(monkeypatch):
     Path("far").mkdir()
     Path("far/lab.py").write_text(HELPER)
     load(model(init="import sys; sys.path.append('far'); import lab; self.layer = lab.LAYER"), "plug-in", monkeypatch)
-    monkeypatch.setattr(
-        "mil_bench.runner.local.run_locally", lambda jobs, *_, **__: (execute(j, "cpu", 1) for j in jobs)
-    )
     records = mil_bench.run(DATA, "net", folds=2, epochs=1, reports=None)
     assert ["finds lab.py only as it runs" in record.error for record in records] == [True, True]
 

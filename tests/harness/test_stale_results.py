@@ -12,7 +12,6 @@ import pytest
 import mil_bench
 from harness.support import ROOT, toy_dataset
 from mil_bench import InputError, registry
-from mil_bench.runner.job import execute
 from mil_bench.runner.shipping import received, ship
 
 MODEL = """
@@ -47,10 +46,7 @@ def one_lasting_worker(tmp_path, monkeypatch, own_registry):
     """Folds run in this process, which outlives each run and keeps what it imported, as a cluster's worker does."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("mil_bench.runner.job.warm_up", lambda: None)
-    monkeypatch.setattr("torch.set_flush_denormal", lambda _: None)
     monkeypatch.setattr("gc.collect", lambda: None)
-    monkeypatch.setattr("mil_bench.runner.local.run_locally", lambda jobs, *_: (execute(job, "cpu", 1) for job in jobs))
     yield
     for name in ("helper", "program"):
         sys.modules.pop(name, None)
