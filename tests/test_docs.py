@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from report.reading import blank_figures
 
 import mil_bench
 from mil_bench.cli import main
@@ -35,6 +36,7 @@ def elsewhere(tmp_path, monkeypatch, own_registry):
     monkeypatch.chdir(tmp_path)
 
 
+@blank_figures()
 def test_add_a_model():
     plain, packed = blocks("add-a-model.md", "python")
     Path("my_model.py").write_text(plain)
@@ -101,6 +103,7 @@ def test_a_table_for_your_paper(capsys):
     assert "Ilse" in Path("mil.bib").read_text() and "news.tpmis" in capsys.readouterr().out
 
 
+@blank_figures()
 def test_tasks():
     """No constant has a lower RMSE on a fold than the standard deviation of its targets."""
     run_commands("tasks.md")
@@ -127,5 +130,6 @@ def test_published_cohorts(capsys):
     assert "cohort on other_hospital" in capsys.readouterr().out
     assert all(record.test == sides["test"] for record in mil_bench.load_results("results/local"))
     Path("run.toml").write_text(blocks("published-cohorts.md", "toml")[0])
-    assert main(["--config", "run.toml", "--epochs", "2"]) == 0
+    with blank_figures():
+        assert main(["--config", "run.toml", "--epochs", "2"]) == 0
     assert pd.read_csv("reports/local/fair/scores.csv").dataset.nunique() == 2
