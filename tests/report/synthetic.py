@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from mil_bench.catalogue.models import pins
 from mil_bench.common.text import digest, plain_name
 from mil_bench.report import published
-from mil_bench.store.migration import migrate
+from mil_bench.store.migration import migrate_record
 from mil_bench.store.record import DatasetInfo, External, ModelInfo, Record, Tuning
 
 PLAIN = "MeanMIL MaxMIL ABMIL GAMIL CLAM-SB CLAM-MB DSMIL TransMIL DTFD-MIL ACMIL FRMIL DGR-MIL CAMIL"
@@ -50,7 +50,8 @@ def model_info(name: str, options: dict[str, Any], revision: str) -> ModelInfo:
     defaults = {key: 10 for key in ("clusters", "neighbors") if family and key not in options}
     graph = family or display in GRAPH.split()
     info = ModelInfo(name, display, options, revision, graph, name == "baggraph", name in VARIANTS, defaults)
-    return ModelInfo(**migrate({"model": asdict(info), "settings": {"lr": 1e-3}}, 1)["model"])
+    stored = {"model": asdict(info), "settings": {"protocol": "fair", "lr": 1e-3}}
+    return ModelInfo(**migrate_record(stored, 1)["model"])
 
 
 def score(labels: np.ndarray, positive: np.ndarray) -> dict[str, float | None]:
