@@ -1,6 +1,5 @@
 """The report's folder, and the `report` command."""
 
-import argparse
 import os
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from mil_bench.cli import report as command
+from mil_bench.cli.arguments import Parser
 from mil_bench.common.errors import InputError
 from mil_bench.report import write_report
 from mil_bench.report.collect import collect
@@ -22,7 +22,7 @@ from report.synthetic import cell, cells, failed, grid
 
 
 def run(*words):
-    parser = argparse.ArgumentParser()
+    parser = Parser("report", None)
     command.add_arguments(parser)
     return command.execute(parser.parse_args(map(str, words)))
 
