@@ -68,7 +68,7 @@ def test_where_lower_is_better_every_table_turns_round():
     found = summary.section(context, [])
     assert "belongs to ABMIL" in found.text[1] and found.tables[0].rows[0][1].bold
     assert texts(found.tables[0])["DSMIL"]["ABMIL wins / ties / losses"] == "7 / 0 / 0"
-    assert significance.Tests.of(context, context.rankings[0]).verdict("DSMIL") == "better"
+    assert significance.Tests(context, context.rankings[0]).verdict("DSMIL") == "better"
 
 
 def test_a_metric_of_ones_own_reaches_stored_results(tmp_path, own_registry, capsys):

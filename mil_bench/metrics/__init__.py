@@ -13,6 +13,7 @@ import numpy as np
 
 from mil_bench.common.errors import InputError, unknown
 from mil_bench.common.sources import explain
+from mil_bench.settings.protocols import FAIR, PROTOCOLS
 
 Score = Callable[[np.ndarray, np.ndarray], Any]  # labels [bags] and probabilities [bags, classes] -> a number or NaN
 CALIBRATION_BINS = 10
@@ -46,8 +47,8 @@ class Metric:
         """One score, as a table would show it."""
         return f"{score:z.{self.decimals([score])}f}"
 
-    def __call__(self, labels: np.ndarray, predictions: np.ndarray, protocol: str = "fair") -> float:
-        if (protocol, self.name) == ("paper", "auc"):  # that protocol ranks predicted classes
+    def __call__(self, labels: np.ndarray, predictions: np.ndarray, protocol: str = FAIR.name) -> float:
+        if self.name == "auc" and PROTOCOLS[protocol].as_published:  # it ranks predicted classes
             predictions = np.eye(predictions.shape[1])[predictions.argmax(1)]
         try:
             value = self.function(labels, predictions)
@@ -133,11 +134,12 @@ def instance_auc(scores: np.ndarray, instance_labels: Sequence[np.ndarray]) -> f
 
 def concordance(outcomes: np.ndarray, risks: np.ndarray) -> float:
     """Harrell's C for rows of time and event. An event is paired with later times, and censorings at its own."""
-    (times, events), risks, pairs, score = outcomes.T, risks[:, 0], 0, 0.0
+    times, events = outcomes.T
+    pairs, score = 0, 0.0
     seen = np.flatnonzero(events)
     for part in np.array_split(seen, 1 + len(seen) * len(times) // 2**22):
-        own, gaps = times[part, None], risks[part, None] - risks
-        comparable = (times > own) | ((times == own) & (events == 0))
+        event_times, gaps = times[part, None], risks[part] - risks[:, 0]
+        comparable = (times > event_times) | ((times == event_times) & (events == 0))
         pairs += int(comparable.sum())
         score += np.where(np.abs(gaps) <= 1e-8, 0.5, gaps > 0)[comparable].sum()
     return score / pairs if pairs else np.nan

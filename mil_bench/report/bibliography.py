@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mil_bench.catalogue.datasets import families
 from mil_bench.report.cells import Comparison
+from mil_bench.report.prose import when
 from mil_bench.report.render.escape import latex
 
 _NAME = r"[^\W\d][\w'’.-]*(?: [^\W\d][\w'’.-]*){0,2}"
@@ -28,7 +28,8 @@ def _entry(citation: str) -> tuple[str, str, dict[str, str]]:
     if not (parts := _CITATION.fullmatch(citation)):
         return word(citation) or "source", "misc", {"key": word(citation) or "source", "note": latex(citation)}
     names = [f"{{{latex(name)}}}" for name in re.split(r",? and |, ", parts["authors"].removesuffix(" et al."))]
-    fields, kind = {"author": " and ".join(names + ["others"] * parts["authors"].endswith(" et al."))}, "misc"
+    fields = {"author": " and ".join(names) + when(parts["authors"].endswith(" et al."), " and others")}
+    kind = "misc"
     if venue := parts["venue"]:
         kind = "inproceedings" if venue in _CONFERENCES else "article" if _JOURNALS.fullmatch(venue) else "misc"
         place = {"inproceedings": "booktitle", "article": "journal", "misc": "howpublished"}[kind]
@@ -47,20 +48,16 @@ class Bibliography:
         """A citation with no year names no publication, and gets no entry."""
         models = {row.label: row.model.citation for row in comparison.rows if re.search(r"\d{4}", row.model.citation)}
         data = {column.family: families()[column.family].citation for column in comparison.columns if column.listed}
-        keys, text = _written(dict.fromkeys([*models.values(), *data.values()]))
+        keys: dict[str, str] = {}
+        entries = []
+        for citation in dict.fromkeys([*models.values(), *data.values()]):
+            key, kind, fields = _entry(" ".join(citation.split()))
+            while key in keys.values():
+                key += "x"
+            keys[citation] = key
+            # BibTeX counts a brace even after a backslash.
+            lines = (f"  {name} = {{{value}}},\n" for name, value in fields.items())
+            body = "".join(lines).replace(r"\{", r"$\lbrace$").replace(r"\}", r"$\rbrace$")
+            entries.append(f"@{kind}{{{key},\n{body}}}\n")
         models, data = ({name: keys[citation] for name, citation in each.items()} for each in (models, data))
-        return cls(models, data, text)
-
-
-def _written(citations: Iterable[str]) -> tuple[dict[str, str], str]:
-    keys, entries = dict[str, str](), []
-    for citation in citations:
-        key, kind, fields = _entry(" ".join(citation.split()))
-        while key in keys.values():
-            key += "x"
-        keys[citation] = key
-        # BibTeX counts a brace even after a backslash.
-        lines = (f"  {name} = {{{value}}},\n" for name, value in fields.items())
-        body = "".join(lines).replace(r"\{", r"$\lbrace$").replace(r"\}", r"$\rbrace$")
-        entries.append(f"@{kind}{{{key},\n{body}}}\n")
-    return keys, "\n".join(entries)
+        return cls(models, data, "\n".join(entries))

@@ -11,7 +11,7 @@ from mil_bench.report.drawing import figure_files
 from mil_bench.report.exports import exports
 from mil_bench.report.external import external_comparison
 from mil_bench.report.output import list_pages, publish
-from mil_bench.report.render.page import Page, render
+from mil_bench.report.render.page import render
 from mil_bench.report.reproduce import reproducing_config
 from mil_bench.report.sections import (
     answer,
@@ -37,7 +37,7 @@ def build(
     metrics: str | Sequence[str] | None,
     versus: str | None,
     timings: Sequence[Record] | None,
-    config: Mapping[str, Any] | None = None,
+    config: Mapping[str, Any] | None,
 ) -> list[Path]:
     spec = versus_spec(versus, stored_models(records))
     check_metrics(metrics if records else None, {record.dataset.task for record in records})
@@ -45,9 +45,9 @@ def build(
     parts = by_protocol(records)
     for protocol, found in parts.items():
         context = Context.of(found, shown_metrics(metrics, found), spec)
-        tests = [significance.Tests.of(context, ranking) for ranking in context.rankings]
+        tests = [significance.Tests(context, ranking) for ranking in context.rankings]
         sections = [
-            summary.section(context, [sentence for each in tests[:1] for sentence in each.findings()]),
+            summary.section(context, tests[0].findings()),
             comparison.section(context),
             external.section(context, external_comparison(found)),
             significance.section(context, tests),
@@ -61,13 +61,15 @@ def build(
         ]
         if spec not in (None, context.versus.model.spec):
             sections[0].text.append(f"{spec} has no results under this protocol; {context.versus.label} stands in.")
-        answers, sections = [answer.answer(context, each) for each in context.rankings], list(filter(None, sections))
-        files = figure_files([picture for section in sections for picture in section.pictures], folder / slug(protocol))
-        page = Page(protocol, [slug(name) for name in parts], context, answers, sections)
-        files |= {**exports(context.everything), **render(page, files)}
-        files["config.toml"] = reproducing_config(context.everything, folder / slug(protocol), config)
-        publish(folder / slug(protocol), files)
-        pages.append(folder / slug(protocol) / "index.html")
+        answers = [answer.answer(context, ranking) for ranking in context.rankings]
+        sections = list(filter(None, sections))
+        own_folder = folder / slug(protocol)
+        files = figure_files([picture for section in sections for picture in section.pictures], own_folder)
+        files |= render(context, answers, sections, protocol=protocol, siblings=list(map(slug, parts)), figures=files)
+        files |= exports(context.everything)
+        files["config.toml"] = reproducing_config(context.everything, own_folder, config)
+        publish(own_folder, files)
+        pages.append(own_folder / "index.html")
     if pages:
         list_pages(folder)
     return pages

@@ -12,6 +12,8 @@ import pandas as pd
 from mil_bench.catalogue.datasets import DOMAINS, families
 from mil_bench.metrics import METRICS, settled, withheld
 from mil_bench.report.divergence import diverged
+from mil_bench.report.prose import when
+from mil_bench.settings.protocols import Protocol
 from mil_bench.store.record import ModelInfo, Record
 
 
@@ -25,7 +27,12 @@ class Row:
 
     @property
     def marked(self) -> str:
-        return self.label + "†" * self.model.graph + "‡" * self.model.transductive + "§" * self.model.reduced
+        return (
+            self.label
+            + when(self.model.graph, "†")
+            + when(self.model.transductive, "‡")
+            + when(self.model.reduced, "§")
+        )
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,7 @@ class Cell:
         return self.whole and any(map(diverged, self.records))
 
     def score(self, record: Record, metric: str) -> float | None:
-        """That of one of its folds. None where it is undefined or withheld."""
+        """The score of one of the cell's folds. None where it is undefined or withheld."""
         return None if withheld(metric, self.positive_unknown) else record.score(metric)
 
     def scores(self, metric: str) -> np.ndarray:
@@ -102,22 +109,14 @@ class Cell:
 
     def predicting(self, predictions: Iterable[list[list[float]]], **fields: Any) -> "Cell":
         """The same folds with other predictions, which no training stands behind."""
-        blank: dict[str, Any] = {
-            "scores": {},
-            "history": {},
-            "seconds": {},
-            "notes": {},
-            "tuning": None,
-            "external": None,
-            "epoch": 0,
-        }
-        blank |= {"parameters": 0, "environment": {}, **fields}
+        fields |= {name: {} for name in ("scores", "history", "seconds", "notes", "environment")}
+        fields |= {"tuning": None, "external": None, "epoch": 0, "parameters": 0}
         pairs = zip(self.records, predictions, strict=True)
-        return replace(self, records=tuple(replace(record, probabilities=rows, **blank) for record, rows in pairs))
+        return replace(self, records=tuple(replace(record, probabilities=rows, **fields) for record, rows in pairs))
 
     @property
     def has_one_test_set(self) -> bool:
-        """Then the spread over folds says nothing of the luck of the test bags, and a bootstrap takes its place."""
+        """Whether all folds test the same bags. A bootstrap then takes the place of the spread over folds."""
         return self.whole and all(record.test == self.records[0].test for record in self.records)
 
     @cached_property
@@ -138,7 +137,7 @@ def on_commonest_folds(cells: Collection[Cell]) -> Cell:
 
 
 def mean(values: np.ndarray) -> float:
-    """NaN for no values."""
+    """The mean, rounded so that the order of the sum breaks no tie. NaN for no values."""
     return settled(float(values.mean()), np.abs(values).max()) if len(values) else np.nan
 
 
@@ -146,7 +145,7 @@ def mean(values: np.ndarray) -> float:
 class Comparison:
     """Rows by columns under one protocol."""
 
-    protocol: str
+    protocol: Protocol
     rows: list[Row]
     columns: list[Column]
     cells: dict[tuple[Row, Column], Cell]
@@ -156,19 +155,30 @@ class Comparison:
 
     def among(self, rows: list[Row], columns: list[Column] | None = None) -> "Comparison":
         """These rows alone. In each column, every cell is cut to the repeats that all of them were asked to run."""
-        cells, kept, cut = {}, [], []
+        cells, uneven = {}, []
         for column in self.columns if columns is None else columns:
             present = {row: self.cells[row, column] for row in rows if (row, column) in self.cells}
-            if not present:
-                continue
-            shared = min(cell.repeats for cell in present.values())
-            cells.update({(row, column): cell.first(shared) for row, cell in present.items()})
-            kept.append(column)
-            if any(cell.repeats > shared for cell in present.values()):
-                cut.append(column.label)
-        note = f"On {', '.join(cut)}, some models have more repeats than others. Only the shared repeats are used."
-        rows = [row for row in rows if any((row, column) in cells for column in kept)]
-        return replace(self, rows=rows, columns=kept, cells=cells, notes=(note,) if cut else ())
+            repeats = {cell.repeats for cell in present.values()}
+            cells.update({(row, column): cell.first(min(repeats)) for row, cell in present.items()})
+            if len(repeats) > 1:
+                uneven.append(column.label)
+        note = f"On {', '.join(uneven)}, some models have more repeats than others. Only the shared repeats are used."
+        columns = list(dict.fromkeys(column for _, column in cells))
+        rows = [row for row in rows if any((row, column) in cells for column in columns)]
+        return replace(self, rows=rows, columns=columns, cells=cells, notes=(note,) if uneven else ())
+
+    def around(self, places: Iterable[tuple[Row, Column]]) -> "Comparison":
+        """The rows and the columns that hold any of these places."""
+        rows, columns = map(set, zip(*places, strict=True))
+        return self.among([row for row in self.rows if row in rows], [c for c in self.columns if c in columns])
+
+    def down(self, column: Column) -> list[Cell | None]:
+        """A column's cell in each row, or None where it was not run."""
+        return [self.cells.get((row, column)) for row in self.rows]
+
+    def across(self, row: Row, columns: Iterable[Column]) -> dict[Column, Cell]:
+        """The cells that a row has in these columns."""
+        return {column: self.cells[row, column] for column in columns if (row, column) in self.cells}
 
     def whole_cells(self, column: Column) -> dict[Row, Cell]:
         return {row: cell for row in self.rows if (cell := self.cells.get((row, column))) and cell.whole}
@@ -182,7 +192,7 @@ class Comparison:
         return self.frame({place: mean(cell.scores(metric)) for place, cell in self.cells.items()})
 
     def decimals(self, metric: str, column: Column) -> int:
-        """Of every score, spread and difference on this dataset."""
+        """How many decimals every score, spread and difference on this dataset is shown with."""
         return METRICS[metric].decimals(mean(cell.scores(metric)) for cell in self.whole_cells(column).values())
 
     def labelled(self, labels: Collection[str]) -> list[Column]:
@@ -191,15 +201,3 @@ class Comparison:
 
     def row(self, label: str) -> Row:
         return next(row for row in self.rows if row.label == label)
-
-    def families(self) -> pd.Series:
-        """Of each column, by its label."""
-        return pd.Series({column.label: column.family for column in self.columns}, dtype=object)
-
-    def domains(self, labels: pd.Index, by: str = "domain") -> dict[str, list[str]]:
-        """These column labels, by domain or by another attribute."""
-        found: dict[str, list[str]] = {}
-        for column in self.columns:
-            if column.label in labels:
-                found.setdefault(getattr(column, by), []).append(column.label)
-        return found

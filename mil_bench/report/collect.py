@@ -10,6 +10,8 @@ from mil_bench.catalogue.datasets import DOMAINS, catalogue
 from mil_bench.catalogue.models import pins
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.ensemble import ensembles
+from mil_bench.report.prose import said, when
+from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.record import Record
 
 _SHOWN_ELSEWHERE = ("protocol", "repeats", "splits")  # as the folder, in the caption, and in the column
@@ -34,7 +36,7 @@ def by_protocol(records: Iterable[Record]) -> dict[str, list[Record]]:
     parts = dict(sorted(grouped(records, lambda record: (record.protocol, record.dataset.task)).items()))
     tasks = Counter(protocol for protocol, _ in parts)
     return {
-        protocol + f"-{task}" * (tasks[protocol] > 1 and task != "classification"): found
+        protocol + when(tasks[protocol] > 1 and task != "classification", f"-{task}"): found
         for (protocol, task), found in parts.items()
     }
 
@@ -45,8 +47,8 @@ def collect(records: Sequence[Record]) -> Comparison:
     newest = {place: _newest(found) for place, found in sorted(places.items())}
     rows = _rows({row: cell.records[0] for (row, _), cell in newest.items()})
     columns = _columns({column: cell.records[0] for (_, column), cell in newest.items()})
-    for identity, own in grouped(newest, lambda place: place[1]).items():
-        columns[identity] = _with_doubts(columns[identity], [record for p in own for record in newest[p].records])
+    for name, in_column in grouped(newest, lambda place: place[1]).items():
+        columns[name] = _with_doubts(columns[name], [record for place in in_column for record in newest[place].records])
     cells = {
         (rows[row], columns[column]): replace(cell, positive_unknown=columns[column].positive_unknown)
         for (row, column), cell in newest.items()
@@ -67,17 +69,16 @@ def collect(records: Sequence[Record]) -> Comparison:
             f"The scores of {', '.join(outdated)} are from an earlier revision, and today's code gives others. "
             "Train again before you quote them."
         )
-    found = Comparison(
-        records[0].protocol, list(rows.values()), list(columns.values()), cells, tuple(notes), records[0].dataset.task
-    )
+    protocol, task = PROTOCOLS[records[0].protocol], records[0].dataset.task
+    found = Comparison(protocol, list(rows.values()), list(columns.values()), cells, tuple(notes), task)
     return replace(found, ensembles=ensembles(found))
 
 
 def _superseded(row: Row, cells: dict[tuple[Row, Column], Cell]) -> bool:
     """Whether the row shows a built-in model at a revision below today's."""
     today = pins().get(row.model.name, {}).get("revision", 0)
-    shown = {cell.records[0].model.revision for (owner, _), cell in cells.items() if owner is row}
-    return any(revision.isdecimal() and int(revision) < today for revision in shown)
+    shown = [cell.records[0].model for (owner, _), cell in cells.items() if owner is row]
+    return any(model.built_in and int(model.revision) < today for model in shown)
 
 
 def _with_doubts(column: Column, records: list[Record]) -> Column:
@@ -93,11 +94,9 @@ def _version(record: Record) -> tuple[str, str]:
 
 def _quick_run_folds(record: Record) -> str:
     """A bare run cuts `digits` in fewer folds. That labels its column, so that it does not double every row."""
-    return (
-        f"{record.overrides['folds']} folds"
-        if record.dataset.domain == "digits" and "folds" in record.overrides
-        else ""
-    )
+    if record.dataset.domain == "digits" and "folds" in record.overrides:
+        return f"{record.overrides['folds']} folds"
+    return ""
 
 
 def _overrides(record: Record) -> dict[str, Any]:
@@ -119,7 +118,7 @@ def _column_identity(record: Record) -> tuple[str, ...]:
 
 
 def _newest(records: list[Record]) -> Cell:
-    numbered = all(record.model.revision.isdecimal() for record in records)
+    numbered = all(record.model.built_in for record in records)
     key = max(records, key=lambda r: (r.asked, int(r.model.revision) if numbered else 0, r.finished, r.key)).key
     current = [record for record in records if record.key == key]
     copies = grouped(current, lambda record: (record.repeat, record.fold))
@@ -129,14 +128,14 @@ def _newest(records: list[Record]) -> Cell:
 
 
 def _latest(copies: list[Record]) -> Record:
-    """Of the copies of one fold in several folders. A finished one hides a failure, and their text settles a tie."""
+    """Pick among copies of a fold from several folders. A finished one hides a failure; their text settles a tie."""
     if len(copies) == 1:
         return copies[0]
     return max(copies, key=lambda record: (record.error is None, record.finished, record.asked, repr(record)))
 
 
 def _with_sorted_bags(record: Record) -> Record:
-    """With its bags in the order of their ids, so that the bags of all models and repeats line up."""
+    """The record with its bags in the order of their ids, so that the bags of all models and repeats line up."""
 
     def by_id(ids: list[str], values: Any) -> Any:
         return values and [values[place] for place in sorted(range(len(ids)), key=ids.__getitem__)]
@@ -170,7 +169,7 @@ def _rows(samples: dict[Key, Record]) -> dict[Key, Row]:
     for identity, record in sorted(samples.items(), key=lambda item: _row_order(item[1])):
         model, overrides = record.model, _overrides(record)
         differing = {name: value for name, value in overrides.items() if any(o.get(name) != value for o in every)}
-        parts = [model.name * (sharing[model.display_name] > 1), assignments(model.options), assignments(differing)]
+        parts = [when(sharing[model.display_name] > 1, model.name), assignments(model.options), assignments(differing)]
         label = _label(model.display_name, parts, {row.label for row in rows.values()})
         rows[identity] = Row(label, model, overrides)
     return rows
@@ -185,7 +184,7 @@ def _columns(samples: dict[tuple[str, ...], Record]) -> dict[tuple[str, ...], Co
     for identity in sorted(samples, key=order):
         name, fingerprint, splits, folds = identity
         several = any(other[0] == name and other[1] != fingerprint for other in samples)
-        parts = [f"data {fingerprint[:6]}" * several, f"own splits {splits[:6]}" * bool(splits), folds]
+        parts = [when(several, f"data {fingerprint[:6]}"), when(splits, f"own splits {splits[:6]}"), folds]
         label = _label(name, parts, {column.label for column in columns.values()})
         info = samples[identity].dataset
         family = catalogue()[name].family if info.domain in DOMAINS and name in catalogue() else info.features or name
@@ -195,7 +194,7 @@ def _columns(samples: dict[tuple[str, ...], Record]) -> dict[tuple[str, ...], Co
 
 
 def _label(name: str, parts: list[str], taken: set[str]) -> str:
-    label = f"{name} ({', '.join(filter(None, parts))})" if any(parts) else name
+    label = f"{name} ({', '.join(said(*parts))})" if any(parts) else name
     while label in taken:
         label += "'"
     return label

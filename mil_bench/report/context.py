@@ -31,14 +31,14 @@ class Context:
     def of(cls, records: Sequence[Record], metrics: Sequence[str], versus: str | None) -> "Context":
         """`versus` is a spec. Where the records lack it, a model in focus stands in, or else the best-ranked model."""
         everything = collect(records)
-        asked = [row for row in everything.rows if row.model.spec == versus]
-        studies = divide(everything, asked)
+        named = [row for row in everything.rows if row.model.spec == versus]
+        studies = divide(everything, named)
         rankings = [Ranking.of(studies.main, metric) for metric in metrics]
         scored = rankings[0].means.count(axis=1)
-        leaders = [studies.main.row(label) for label in rankings[0].standing.index[:1]]
-        focused = [row for row in studies.main.rows if row.model.focus and scored[row.label]]
-        chosen = max(asked or focused or leaders or studies.main.rows, key=lambda row: scored[row.label])
         ranked = [studies.main.row(label) for label in rankings[0].standing.index]
-        own = [row for row in ranked if not row.model.revision.isdecimal()]
-        stressed = [chosen, *ranked[:1], *own, *ranked * (len(ranked) <= STRESSED or len(studies.main.columns) == 1)]
+        focused = [row for row in studies.main.rows if row.model.focus and scored[row.label]]
+        chosen = max(named or focused or ranked[:1] or studies.main.rows, key=lambda row: scored[row.label])
+        stressed = [chosen, *ranked[:1], *(row for row in ranked if not row.model.built_in)]
+        if len(ranked) <= STRESSED or len(studies.main.columns) == 1:
+            stressed += ranked
         return cls(everything, studies, rankings, chosen, looks(everything.rows, list(dict.fromkeys(stressed))))

@@ -35,14 +35,14 @@ ABSENT = Entry("–")
 
 
 def digits(value: float, style: str = ".3f") -> str:
-    """Never "-0.000"."""
+    """The value in this format, but never "-0.000"."""
     return format(value, style.replace(".", "z.", 1) if style.lstrip("+").startswith(".") else style)
 
 
-def number(value: float | None, style: str = ".3f", bold: bool = False) -> Entry:
+def number(value: float | None, style: str = ".3f") -> Entry:
     if value is None or value != value:
         return ABSENT
-    return Entry(digits(value, style), float(value), bold=bold)
+    return Entry(digits(value, style), float(value))
 
 
 def with_spread(value: float, spread: float | None, style: str = ".3f") -> Entry:
@@ -88,20 +88,20 @@ class Table:
 
     @property
     def groups(self) -> list[str]:
-        """Of each column, the family of its dataset, if it has one."""
-        own = [column.group for column in self.datasets for _ in range(self.together)] or list(self.families)
-        return [""] * (len(self.header) - len(own)) + own
+        """For each column, the family of its dataset, or "" if it has none."""
+        last = [column.group for column in self.datasets for _ in range(self.together)] or list(self.families)
+        return [""] * (len(self.header) - len(last)) + last
 
     @property
     def datasets_by_column(self) -> list[Sequence[Column]]:
-        """Of each column, the datasets whose results it holds."""
-        own = [[column] for column in self.datasets for _ in range(self.together)]
-        neither = len(self.header) - 1 - len(self.behind) - len(own)
-        return [(), *self.behind, *[()] * neither, *own]
+        """For each column, the datasets whose results it holds."""
+        last = [[column] for column in self.datasets for _ in range(self.together)]
+        neither = len(self.header) - 1 - len(self.behind) - len(last)
+        return [(), *self.behind, *[()] * neither, *last]
 
     @property
     def doubts(self) -> list[str]:
-        return captions.doubts(column for own in self.datasets_by_column for column in own)
+        return captions.doubts(column for columns in self.datasets_by_column for column in columns)
 
     @property
     def all_notes(self) -> list[str]:
@@ -111,8 +111,12 @@ class Table:
         """The same table, in which every column that is not one dataset's draws on all of these."""
         return replace(self, behind=[datasets] * (len(self.header) - 1 - self.together * len(self.datasets)))
 
+    def as_costs(self) -> "Table":
+        """The same table as a detail, in every column of which less is better."""
+        return replace(self, detail=True, lowest_first=self.header)
+
     def widths(self) -> list[int]:
-        """Of each column, in characters."""
+        """The width of each column, in characters."""
         return [max([len(name), *(len(row[i].text) for row in self.rows)]) for i, name in enumerate(self.header)]
 
     def with_columns(self, places: list[int]) -> "Table":

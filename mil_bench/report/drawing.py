@@ -20,7 +20,8 @@ def _seal(source: str, images: Sequence[bytes]) -> str:
 
 def figure_files(pictures: Sequence[Picture], folder: Path) -> dict[str, str | bytes]:
     code = [path.read_bytes() for path in sorted(Path(__file__).with_name("figures").glob("*.py"))]
-    earlier, seals, files = {}, {}, dict[str, str | bytes]()
+    earlier, seals = {}, {}
+    files: dict[str, str | bytes] = {}
     with suppress(OSError, ValueError, TypeError):
         earlier = dict(json.loads((folder / DRAWN).read_bytes()))
     for picture in pictures:

@@ -16,7 +16,7 @@ ENSEMBLE = ModelInfo("ensemble", "ensemble", {}, "1")
 
 
 def select(members: Sequence[Tuning]) -> np.ndarray:
-    """A weight for each. A round adds the member that helps most, perhaps again, and the first best round is kept.
+    """Each member's weight. A round adds the one that helps most, perhaps again, and the first best round is kept.
 
     Members that help equally share the round, so that none gains by its place in the list.
     """
@@ -42,7 +42,7 @@ def _by_predictions(member: tuple[str, Record]) -> tuple[Any, ...]:
 
 
 def ensembles(comparison: Comparison) -> dict[Column, Cell]:
-    """Of the whole cells that share a column's commonest folds. Each record's notes hold the weights, by row label."""
+    """For each column, the ensemble of the whole cells on its commonest folds. Its records' notes hold the weights."""
     found = {}
     for column in comparison.columns:
         cells = {row.label: cell for row, cell in comparison.whole_cells(column).items() if cell.records[0].tuning}
@@ -58,6 +58,6 @@ def ensembles(comparison: Comparison) -> dict[Column, Cell]:
             predictions.append(np.tensordot(weights, [record.arrays[1] for record in members.values()], 1).tolist())
             notes.append({label: float(weight) for label, weight in zip(members, weights, strict=True) if weight})
         cell = usual.predicting(predictions, model=ENSEMBLE, key="")
-        records = tuple(replace(record, notes=own) for record, own in zip(cell.records, notes, strict=True))
+        records = tuple(replace(record, notes=shares) for record, shares in zip(cell.records, notes, strict=True))
         found[column] = replace(cell, records=records)
     return found

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mil_bench.common.text import slug
-from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS, usual_metrics, withheld, withheld_note
+from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS, usual_metrics, withheld_note
 from mil_bench.report import captions
 from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.collect import assignments, by_protocol, collect
@@ -50,14 +50,12 @@ def _tabled(everything: Comparison) -> tuple[list[dict[str, object]], dict[str, 
     for column in everything.columns:
         splits: dict[str, Split] = {}
         # The rows with the protocol's own split come first, so that theirs is the file without a suffix.
-        for row in sorted(everything.rows, key=lambda row: bool({"seed", "folds"} & set(row.overrides))):
-            if cell := everything.cells.get((row, column)):
+        rows = sorted(everything.rows, key=lambda row: bool({"seed", "folds"} & set(row.overrides)))
+        cells = [(row.label, assignments(row.overrides), everything.cells.get((row, column))) for row in rows]
+        for label, overrides, cell in [*cells, ("ensemble", "", everything.ensembles.get(column))]:
+            if cell:
                 name = _file_for(_split(cell), splits, column, files)
-                about = (row.label, assignments(row.overrides), name)
-                lines += [_line(column, cell, record, about) for record in cell.records]
-        if ensemble := everything.ensembles.get(column):
-            name = _file_for(_split(ensemble), splits, column, files)
-            lines += [_line(column, ensemble, record, ("ensemble", "", name)) for record in ensemble.records]
+                lines += [_line(column, cell, record, (label, overrides, name)) for record in cell.records]
         files.update({name: csv_text(_split_lines(split)) for name, split in splits.items()})
     return lines, files
 
@@ -101,12 +99,8 @@ def _split_lines(split: Split) -> Iterator[tuple[object, ...]]:
 
 
 def _line(column: Column, cell: Cell, record: Record, about: tuple[str, ...]) -> dict[str, object]:
-    own = [metric.name for metric in METRICS.values() if metric.task == record.dataset.task]
-    hidden = [
-        name
-        for name in (*own, "instance_auc")
-        if withheld(name, column.positive_unknown) and record.score(name) is not None
-    ]
+    names = [metric.name for metric in METRICS.values() if metric.task == record.dataset.task]
+    hidden = [name for name in (*names, "instance_auc") if cell.score(record, name) != record.score(name)]
     details = (
         *(cell.score(record, "instance_auc"), epoch_ms([record]), record.seconds.get("setup")),
         *((None, None) if record.error else (record.epoch, record.parameters)),
@@ -121,5 +115,5 @@ def _line(column: Column, cell: Cell, record: Record, about: tuple[str, ...]) ->
         **dict(zip(PLACE_COLUMNS, (column.label, record.model.spec, record.repeat, record.fold), strict=True)),
         **{metric.name: cell.score(record, metric.name) for metric in usual_metrics("classification")},
         **dict(zip(DETAIL_COLUMNS, details, strict=True)),
-        **{name: cell.score(record, name) for name in own},
+        **{name: cell.score(record, name) for name in names},
     }

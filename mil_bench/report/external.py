@@ -9,6 +9,7 @@ from mil_bench.common.text import digest
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.collect import collect
 from mil_bench.report.divergence import diverged
+from mil_bench.report.prose import said, when
 from mil_bench.store.record import Record
 
 
@@ -37,15 +38,17 @@ def external_comparison(records: Sequence[Record]) -> Comparison | None:
     if not (scored := [_on_external(record) for record in records if record.external]):
         return None
     found = collect(scored)
-    found, columns, cells = found.among(found.rows), [], dict[tuple[Row, Column], Cell]()
+    found = found.among(found.rows)
+    columns: list[Column] = []
+    cells: dict[tuple[Row, Column], Cell] = {}
     for column in found.columns:
-        own = {row: cell for (row, place), cell in found.cells.items() if place == column}
-        several = any(cell.expected > 1 for cell in own.values())
+        by_row = {row: cell for (row, place), cell in found.cells.items() if place == column}
+        several = any(cell.expected > 1 for cell in by_row.values())
         each, joint = (replace(column, label=f"{column.label}, {words}") for words in ("each fold", "averaged"))
         columns += [each, joint] if several else [column]
-        cells |= {(row, each if several else column): cell for row, cell in own.items()}
-        cells |= {(row, joint): _averaged(cell) for row, cell in own.items() if several}
+        cells |= {(row, each if several else column): cell for row, cell in by_row.items()}
+        cells |= {(row, joint): _averaged(cell) for row, cell in by_row.items() if several}
     overlaps = sorted({record.external.overlap for record in scored if record.external})
-    notes = ["Each fold: the mean score of the folds' models. Averaged: the score of their mean prediction."]
-    notes = notes * (len(columns) > len(found.columns)) + list(filter(None, overlaps))
-    return replace(found, columns=columns, cells=cells, notes=(*found.notes, *notes))
+    both = "Each fold: the mean score of the folds' models. Averaged: the score of their mean prediction."
+    notes = said(*found.notes, when(len(columns) > len(found.columns), both), *overlaps)
+    return replace(found, columns=columns, cells=cells, notes=tuple(notes))

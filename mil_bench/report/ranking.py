@@ -1,13 +1,17 @@
 """Ranks over datasets, on the largest part of a table that has no gap."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 
 from mil_bench.metrics import METRICS, settled
-from mil_bench.report.captions import count, listed
-from mil_bench.report.cells import Comparison
+from mil_bench.report import stats
+from mil_bench.report.cells import Column, Comparison
+from mil_bench.report.collect import grouped
+from mil_bench.report.prose import count, listed, said, when
 
 
 def complete_block(table: pd.DataFrame) -> pd.DataFrame:
@@ -40,11 +44,16 @@ def _peeled(present: np.ndarray) -> np.ndarray:
     return columns
 
 
-def left_out(table: pd.DataFrame, block: pd.DataFrame) -> list[str]:
-    """A note that names what the block lacks."""
+def labels_by(columns: list[Column], attribute: str) -> dict[str, list[str]]:
+    """The labels of these columns, by their domain or their group."""
+    return {name: [c.label for c in found] for name, found in grouped(columns, attrgetter(attribute)).items()}
+
+
+def left_out(table: pd.DataFrame, block: pd.DataFrame) -> str:
+    """A note that names the table's rows and columns that the block lacks, if there are any."""
     dropped = [name for name in table.index if name not in block.index]
     dropped += [name for name in table.columns if name not in block.columns]
-    return [f"Left out, so that every model is judged on the same datasets: {listed(dropped)}."] * bool(dropped)
+    return when(dropped, f"Left out, so that every model is judged on the same datasets: {listed(dropped)}.")
 
 
 @dataclass(frozen=True)
@@ -52,13 +61,21 @@ class Ranking:
     metric: str
     means: pd.DataFrame  # models by datasets, with gaps
     block: pd.DataFrame  # the part that is ranked
-    families: pd.Series  # of its datasets
+    columns: list[Column]  # the block's datasets
 
     @classmethod
     def of(cls, comparison: Comparison, metric: str) -> "Ranking":
         means = comparison.means(metric)
         block = complete_block(means)
-        return cls(metric, means, block, comparison.families()[block.columns])
+        return cls(metric, means, block, comparison.labelled(block.columns))
+
+    @property
+    def families(self) -> pd.Series:
+        return pd.Series({column.label: column.family for column in self.columns}, dtype=object)
+
+    @property
+    def heading(self) -> str:
+        return METRICS[self.metric].heading
 
     @property
     def sign(self) -> int:
@@ -76,7 +93,7 @@ class Ranking:
 
     @property
     def decimals(self) -> int:
-        """Of a mean score."""
+        """How many decimals a mean score is shown with."""
         return METRICS[self.metric].decimals(self.block.to_numpy().flat)
 
     @property
@@ -90,7 +107,7 @@ class Ranking:
 
     @property
     def mean_ranks(self) -> pd.Series:
-        """The best first."""
+        """Mean ranks with each dataset weighted equally, the best first."""
         return self.ranks.mean(axis=1).sort_values(kind="stable")
 
     @property
@@ -102,7 +119,12 @@ class Ranking:
         """For each model, the mean over families of its mean in each."""
         return settled(values.T.groupby(self.families).mean().mean(), np.abs(values.to_numpy()).max(initial=0))
 
-    @property
+    @cached_property
+    def overall(self) -> pd.Series:
+        """Mean scores with each family weighted equally."""
+        return self.by_family(self.block)
+
+    @cached_property
     def standing(self) -> pd.Series:
         """Mean ranks with each family weighted equally, the best first."""
         return self.by_family(self.ranks).sort_values(kind="stable")
@@ -113,12 +135,8 @@ class Ranking:
 
     @property
     def notes(self) -> list[str]:
-        notes = left_out(self.means, self.block)
-        if self.mixes_units:
-            notes.append(
-                f"{METRICS[self.metric].heading} is in each dataset's own unit, so it is ranked and not averaged."
-            )
-        return notes
+        unit = f"{self.heading} is in each dataset's own unit, so it is ranked and not averaged."
+        return said(left_out(self.means, self.block), when(self.mixes_units, unit))
 
     def differences(self, versus: str, other: str) -> np.ndarray:
         """The first row less the second, on every dataset where both are whole.
@@ -130,3 +148,20 @@ class Ranking:
         if METRICS[self.metric].has_unit:
             gaps = gaps.where(gaps == 0, 2 * gaps / (first.abs() + second.abs()))
         return gaps.dropna().round(10).to_numpy()
+
+
+class HeadToHead:
+    """Wilcoxon's tests over datasets of the row `versus` against each other row. All are given by their labels."""
+
+    def __init__(self, ranking: Ranking, versus: str) -> None:
+        self.ranking, self.versus = ranking, versus
+        self.differences = {row: ranking.differences(versus, row) for row in ranking.means.index if row != versus}
+        # Only the rows that share enough datasets with `versus` have a p-value.
+        self.wilcoxon = {row: p for row, gaps in self.differences.items() if (p := stats.wilcoxon(gaps)) is not None}
+        self.adjusted = stats.holm(self.wilcoxon)
+
+    def verdict(self, label: str) -> str:
+        """How `versus` stands to this row. The direction is that of the signed ranks, which the test is about."""
+        if self.adjusted.get(label, 1) >= stats.ALPHA:
+            return "undecided"
+        return "better" if self.ranking.sign * stats.signed_ranks(self.differences[label]).sum() > 0 else "worse"

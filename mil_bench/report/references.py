@@ -1,7 +1,7 @@
 """The `majority` row, and the marks on cells that have diverged or have learned no more than it."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.cells import Cell, Column, Comparison, Row, mean, on_commonest_folds
 from mil_bench.report.collect import by_protocol, collect
+from mil_bench.report.prose import joined, listed, when
 from mil_bench.report.selection import shown_metrics
 from mil_bench.report.studies import divide
 from mil_bench.store.record import Record
@@ -31,7 +32,7 @@ def meanings(comparison: Comparison) -> dict[str, str]:
 
 
 def _constant(record: Record, cell: Cell) -> list[float]:
-    """Format 1 did not store it, but there the other folds' test bags are this fold's training bags."""
+    """The prediction that ignores the bag. Format 1 lacks it, but there a fold trains on the others' test bags."""
     if record.constant is not None:
         return record.constant
     others = [other for other in cell.records if other.repeat == record.repeat and other is not record]
@@ -46,14 +47,14 @@ def majority(cell: Cell) -> Cell:
 
 def reference_rows(comparison: Comparison) -> dict[str, dict[Column, Cell]]:
     """The rows that stand under the models, and are not ranked."""
-    whole = {c: on_commonest_folds(own.values()) for c in comparison.columns if (own := comparison.whole_cells(c))}
+    whole = {c: on_commonest_folds(cells.values()) for c in comparison.columns if (cells := comparison.whole_cells(c))}
     ensembles = {c: found.first(cell.repeats) for c, cell in whole.items() if (found := comparison.ensembles.get(c))}
     rows = {"ensemble": ensembles, _name(comparison): {column: majority(cell) for column, cell in whole.items()}}
     return {label: cells for label, cells in rows.items() if cells}
 
 
-def marks(cell: Cell, metric: str) -> str:
-    if not len(scores := cell.scores(metric)):
+def marks(cell: Cell | None, metric: str) -> str:
+    if cell is None or not len(scores := cell.scores(metric)):
         return ""
     one_class = 2 * sum(bool(record.one_class) for record in cell.records) > len(cell.records)
     no_better = METRICS[metric].sign * (mean(scores) - mean(majority(cell).scores(metric))) <= 0
@@ -61,30 +62,26 @@ def marks(cell: Cell, metric: str) -> str:
     return "".join(mark for mark, applies in found.items() if applies)
 
 
-def faults(comparison: Comparison, row: Row, metric: str, columns: Collection[Column]) -> list[str]:
-    """What the row's marks on these datasets say, as a sentence for each kind of mark."""
-    given = {c.label: marks(cell, metric) for c in columns if (cell := comparison.cells.get((row, c)))}
+def faults(comparison: Comparison, row: Row, columns: Iterable[Column], metric: str | None) -> list[str]:
+    """A sentence for each kind of mark that the row has on these datasets. With no metric, only divergence counts."""
+    cells = comparison.across(row, columns)
+    given = {c.label: marks(cell, metric) if metric else when(cell.diverged, DIVERGED) for c, cell in cells.items()}
     return [
-        f"{row.label} {meaning} on {captions.listed(labels, 6)}."
+        f"{row.label} {meaning} on {listed(labels, 6)}."
         for mark, meaning in meanings(comparison).items()
-        if (labels := [label for label, own in given.items() if mark in own])
+        if (labels := [label for label in given if mark in given[label]])
     ]
 
 
 def cautions(comparison: Comparison, columns: Collection[Column], metric: str | None = None) -> list[str]:
     """Sentences that name the cells which diverged and, given a metric, every marked cell of the user's models."""
-    sentences = []
-    for row in comparison.rows:
-        if metric and not row.model.revision.isdecimal():
-            sentences += faults(comparison, row, metric, columns)
-        elif labels := [c.label for c in columns if (cell := comparison.cells.get((row, c))) and cell.diverged]:
-            sentences.append(f"{row.label} {meanings(comparison)[DIVERGED]} on {captions.listed(labels, 6)}.")
-    return sentences
+    rows = comparison.rows
+    return [text for row in rows for text in faults(comparison, row, columns, None if row.model.built_in else metric)]
 
 
-def with_cautions(caption: str, comparison: Comparison, columns: Collection[Column]) -> str:
-    """A figure's caption, followed by the diverged cells and the accepted doubts of the datasets that it shows."""
-    return " ".join([caption, *cautions(comparison, columns), *captions.doubts(columns)])
+def figure_caption(comparison: Comparison, columns: Collection[Column], *sentences: str) -> str:
+    """The sentences, followed by the diverged cells and the accepted doubts of the datasets that a figure shows."""
+    return joined(*sentences, *cautions(comparison, columns), *captions.doubts(columns))
 
 
 def own_model_warnings(records: Sequence[Record], metrics: str | Sequence[str] | None = None) -> list[str]:
@@ -96,7 +93,7 @@ def own_model_warnings(records: Sequence[Record], metrics: str | Sequence[str] |
         tables = {row: each.table for each in studies.others for row in each.table.rows}
         tables |= dict.fromkeys(studies.main.rows, studies.main)
         for row, table in tables.items():
-            if not row.model.revision.isdecimal() and (sentences := faults(table, row, metric, table.columns)):
+            if not row.model.built_in and (sentences := faults(table, row, table.columns, metric)):
                 lines.append(
                     f"{' '.join(sentences)} Look at its training loss before you trust its {METRICS[metric].heading}; "
                     "another rate, or --protocol tuned, may help."

@@ -10,13 +10,14 @@ from mil_bench.settings.config import config_text
 
 def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:
     """What stored results can tell, and remarks on what they cannot."""
-    rows, cells, remarks = everything.rows, everything.cells.values(), []
+    rows, cells = everything.rows, everything.cells.values()
+    remarks = []
     shared = {
         name: value for name, value in rows[0].overrides.items() if all(r.overrides.get(name) == value for r in rows)
     }
     if any(row.overrides != shared for row in rows):
         remarks.append("Some rows were run with further flags, which their labels give. Run those apart.")
-    if any(not row.model.revision.isdecimal() for row in rows):
+    if any(not row.model.built_in for row in rows):
         remarks.append("Add the --plugin files of your own models.")
     datasets: dict[str, Any] = {}
     for (_, column), cell in everything.cells.items():
@@ -25,19 +26,22 @@ def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:
         if accept := {*source.get("accept", []), *datasets.get(column.name, {}).get("accept", [])}:
             source["accept"] = sorted(accept)  # some of its models may have been run before there was a doubt
         datasets[column.name] = source
-        shared |= {"allow_shared_groups": True} if "shared_groups" in facts else {}
-    if any(column.domain == "own" or column.own_splits for column in everything.columns):
+        if "shared_groups" in facts:
+            shared["allow_shared_groups"] = True
+    own_data = any(column.domain == "own" for column in everything.columns)
+    own_splits = any(column.own_splits for column in everything.columns)
+    if own_data or own_splits:
         remarks.append("Check the paths: results keep only the name of a file that lies outside the working folder.")
-    if any(c.domain == "own" for c in everything.columns) and not any(c.own_splits for c in everything.columns):
-        shared.setdefault("folds", next(iter(cells)).records[0].settings["folds"])  # or a table's own split is taken
-    if (repeats := min(cell.repeats for cell in cells)) > 1 and not any(c.own_splits for c in everything.columns):
+    if own_data and not own_splits:
+        shared.setdefault("folds", next(iter(cells)).folds)  # or a table's own split is taken
+    if (repeats := min(cell.repeats for cell in cells)) > 1 and not own_splits:
         shared["repeats"] = repeats
     models = list(dict.fromkeys(row.model.spec for row in rows))
-    return {"protocol": everything.protocol, **shared, "models": models, "datasets": datasets}, remarks
+    return {"protocol": everything.protocol.name, **shared, "models": models, "datasets": datasets}, remarks
 
 
 def reproducing_config(everything: Comparison, folder: Path, given: Mapping[str, Any] | None) -> str:
-    """`given` holds the arguments of the run that the report is on, if it is on one."""
+    """The text of config.toml: the `given` arguments of a run, or without them what the records tell."""
     config, remarks = (dict(given), []) if given else _from_records(everything)
     if all(table in ({}, {"path": name}) for name, table in config["datasets"].items()):
         config["datasets"] = list(config["datasets"])

@@ -1,18 +1,21 @@
 """Tables of models by datasets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain, product
 
 import numpy as np
 
 from mil_bench.metrics import METRICS, withheld
 from mil_bench.report import captions
 from mil_bench.report.bootstrap import bounds, resampled
-from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
+from mil_bench.report.cells import Cell, Comparison, Row, mean
 from mil_bench.report.collect import grouped
-from mil_bench.report.document import ABSENT, Entry, Table, with_interval, with_spread
+from mil_bench.report.document import ABSENT, Entry, Table, number, with_interval, with_spread
+from mil_bench.report.prose import joined, listed, said, when
 from mil_bench.report.references import DIVERGED, cautions, marks, meanings, reference_rows
 
+MOST_REASONS = 8  # under one table
 WITHHELD = Entry("n/a", remark="depends on which class is positive: give --positive-class")
 _REFERENCES = {
     "ensemble": "ensemble averages the tuned models, with weights chosen on validation bags. It is not ranked.",
@@ -21,33 +24,33 @@ _REFERENCES = {
 }
 
 
-def entry(
-    cell: Cell | None, values: Callable[[Cell], np.ndarray], metric: str | None = None, decimals: int = 3
-) -> Entry:
-    """Mean ± standard deviation of a whole cell. Any other is marked and gets no number.
-
-    If the values are a `metric`'s on one test set, its bootstrap interval stands in place of the ±.
-    """
+def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray], decimals: int = 3) -> Entry:
+    """Mean ± standard deviation of a whole cell. Any other is marked and gets no number."""
     if cell is None:
         return ABSENT
     if not cell.whole:
         return Entry(cell.status, remark=cell.reason)
-    if metric and withheld(metric, cell.positive_unknown):
-        return WITHHELD
-    found, style = values(cell), f".{decimals}f"
-    if not len(found):
+    if not len(found := values(cell)):
         return Entry("n/a", remark="not defined in any fold")
-    if metric and cell.has_one_test_set:
-        return with_interval(mean(found), bounds(resampled(cell, metric)), style)
-    shown = with_spread(mean(found), float(found.std(ddof=1)) if len(found) > 1 else None, style)
+    shown = with_spread(mean(found), float(found.std(ddof=1)) if len(found) > 1 else None, f".{decimals}f")
     if len(found) < cell.expected:
         remark = f"defined in {len(found)} of {cell.expected} folds"
         return replace(shown, text=f"{shown.text} ({len(found)})", remark=remark)
     return shown
 
 
+def entry_columns(comparison: Comparison, values: Callable[[Cell], np.ndarray]) -> list[list[Entry]]:
+    """For each dataset, every row's `entry`."""
+    return [[entry(cell, values) for cell in comparison.down(column)] for column in comparison.columns]
+
+
 def score_entry(cell: Cell | None, metric: str, decimals: int) -> Entry:
-    return entry(cell, lambda cell: cell.scores(metric), metric, decimals)
+    """A cell's score. On one test set, its bootstrap interval stands in place of the ±."""
+    if cell and cell.whole and withheld(metric, cell.positive_unknown):
+        return WITHHELD
+    if cell and cell.has_one_test_set and len(scores := cell.scores(metric)):
+        return with_interval(mean(scores), bounds(resampled(cell, metric)), f".{decimals}f")
+    return entry(cell, lambda cell: cell.scores(metric), decimals)
 
 
 def with_best(entries: list[Entry], lowest: bool = False, second: bool = False) -> list[Entry]:
@@ -59,99 +62,93 @@ def with_best(entries: list[Entry], lowest: bool = False, second: bool = False) 
     return [replace(each, bold=each.shown == best, underlined=second and each.shown in others[:1]) for each in entries]
 
 
-def by_row(rows: list[Row], columns: list[list[Entry]]) -> list[list[Entry]]:
+def best_of(values: Iterable[float], style: str, lowest: bool) -> list[Entry]:
+    """A column of plain numbers, with the best in bold."""
+    return with_best([number(value, style) for value in values], lowest)
+
+
+def by_row(rows: Iterable[Row], columns: Iterable[list[Entry]]) -> list[list[Entry]]:
     return [[Entry(row.marked), *entries] for row, *entries in zip(rows, *columns, strict=True)]
 
 
-def cell_table(
+def dataset_table(
     comparison: Comparison,
     name: str,
     title: str,
     caption: str,
-    values: Callable[[Cell], np.ndarray],
-    best: int = 1,
-    metric: str | None = None,
+    columns: list[list[Entry]],
+    notes: list[str],
+    *suffixes: str,
 ) -> Table:
-    """`best` is 1 to put the highest of a column in bold, -1 the lowest, and 0 none."""
+    """Models by datasets. With `suffixes`, a dataset has a column for each, which is headed by its label and that."""
+    header = ["Model", *(column.label + suffix for column in comparison.columns for suffix in suffixes or [""])]
+    caption, rows = joined(caption, captions.marks(comparison)), by_row(comparison.rows, columns)
+    return Table(name, title, caption, header, rows, notes, together=len(suffixes) or 1, datasets=comparison.columns)
 
-    def entries(column: Column) -> list[Entry]:
-        decimals = comparison.decimals(metric, column) if metric else 3
-        found = [entry(comparison.cells.get((row, column)), values, metric, decimals) for row in comparison.rows]
-        return with_best(found, lowest=best < 0) if best else found
 
-    rows = by_row(comparison.rows, [entries(column) for column in comparison.columns])
-    shown = [each for row in rows for each in row[1:]]
+def cell_table(comparison: Comparison, name: str, title: str, caption: str, columns: list[list[Entry]]) -> Table:
+    """A `dataset_table` whose notes explain its gaps."""
+    shown = [each for column in columns for each in column]
     notes = [*comparison.notes, *problems(comparison)]
     if ABSENT in shown:
         notes.append("A dash marks a cell that was not run.")
     if any("defined in" in each.remark for each in shown):
         notes.append("Where a score is undefined in some folds, brackets give the number that remain; n/a: none do.")
-    header = ["Model", *(column.label for column in comparison.columns)]
-    caption += captions.marks(comparison)
-    return Table(
-        name, title, caption, header, rows, notes, datasets=comparison.columns, lowest_first=header * (best < 0)
-    )
+    return dataset_table(comparison, name, title, caption, columns, notes)
 
 
 def score_table(
     comparison: Comparison, metric: str, name: str = "comparison", title: str = "", best: str = "in bold"
 ) -> Table:
-    title = f"{title}: " * bool(title) + METRICS[metric].heading
+    title = when(title, f"{title}: ") + METRICS[metric].heading
     caption = f"{captions.setting(comparison, metric)} {captions.spread(comparison)}"
     caption += f" The best of a column is {best}, ties too."
-    table = cell_table(
-        comparison, f"{name}-{metric}", title, caption, lambda cell: cell.scores(metric), METRICS[metric].sign, metric
-    )
-    rows, used = [], ""
-    for row, (name_entry, *entries) in zip(comparison.rows, table.rows, strict=True):
-        cells = [comparison.cells.get((row, column)) for column in comparison.columns]
-        found = [marks(cell, metric) if cell else "" for cell in cells]
-        rows.append(
-            [name_entry, *(with_marks(*pair, meanings(comparison)) for pair in zip(entries, found, strict=True))]
-        )
-        used += "".join(found)
-    references = reference_rows(comparison)
-    for label, cells_by_column in references.items():
-        entries = [
-            score_entry(cells_by_column.get(c), metric, comparison.decimals(metric, c)) for c in comparison.columns
-        ]
-        rows.append([Entry(label), *entries])
-    notes = [_REFERENCES[label] for label in references]
-    notes += [f"A score marked {mark} {meaning}." for mark, meaning in meanings(comparison).items() if mark in used]
-    notes = [*table.notes, *notes, *captions.caveats(comparison)]
-    return replace(table, rows=rows, notes=notes, metric=metric, rules=[len(comparison.rows)])
+    lowest, texts = METRICS[metric].lower_is_better, meanings(comparison)
+    decimals = {column: comparison.decimals(metric, column) for column in comparison.columns}
+    columns = [
+        [with_marks(score_entry(cell, metric, decimals[c]), marks(cell, metric), texts) for cell in comparison.down(c)]
+        for c in comparison.columns
+    ]
+    table = cell_table(comparison, f"{name}-{metric}", title, caption, [with_best(c, lowest) for c in columns])
+    for label, cells in reference_rows(comparison).items():
+        table.rows.append([Entry(label), *(score_entry(cells.get(c), metric, decimals[c]) for c in decimals)])
+        table.notes.append(_REFERENCES[label])
+    table.notes.extend([*legend(columns, texts), *captions.caveats(comparison)])
+    return replace(table, metric=metric, rules=[len(comparison.rows)], lowest_first=table.header if lowest else ())
+
+
+def legend(lines: list[list[Entry]], texts: dict[str, str]) -> list[str]:
+    """A note for each of the marks in `texts` that one of these entries bears."""
+    remarks = {each.remark for line in lines for each in line}
+    return [f"A score marked {mark} {text}." for mark, text in texts.items() if any(text in each for each in remarks)]
 
 
 def with_marks(found: Entry, given: str, texts: dict[str, str]) -> Entry:
-    remark = "; ".join(filter(None, [found.remark, *(texts[mark] for mark in given)]))
+    remark = "; ".join(said(found.remark, *(texts[mark] for mark in given)))
     return replace(found, text=f"{found.text} {given}".rstrip(), remark=remark)
 
 
-def with_divergence(table: Table, comparison: Comparison, places: Iterable[int], metric: str | None = None) -> Table:
-    """For a table other than the plain scores: a mark on each entry in these columns that rests on a diverged fold.
+def with_divergence(table: Table, comparison: Comparison, places: Sequence[int] = ()) -> Table:
+    """For a table other than the plain scores: a mark on each entry that rests on a diverged fold.
 
-    Notes name those cells. If the table is of a `metric`, they also give all marks of the user's own models.
+    `places` are the columns to mark, by default the first of each dataset. Notes name those cells. If the table is of
+    a metric, they also give all marks of the user's own models.
     """
     by_name = {row.marked: row for row in comparison.rows}
-    datasets = table.datasets_by_column
+    datasets, texts = table.datasets_by_column, meanings(comparison)
     rows = [list(line) for line in table.rows]
-    for place in places:
-        for line in rows:
-            cells = [comparison.cells.get((by_name[line[0].text], column)) for column in datasets[place]]
-            if line[place] != ABSENT and any(cell and cell.diverged for cell in cells):
-                line[place] = with_marks(line[place], DIVERGED, meanings(comparison))
-    listed = replace(comparison, rows=[by_name[name] for name in dict.fromkeys(line[0].text for line in rows)])
-    notes = cautions(listed, dict.fromkeys(column for own in datasets for column in own), metric)
-    if rows != table.rows:
-        notes.insert(0, f"A score marked {DIVERGED} {meanings(comparison)[DIVERGED]}.")
-    return replace(table, rows=rows, notes=[*table.notes, *notes])
+    for place, line in product(places or range(1, len(table.header), table.together), rows):
+        cells = comparison.across(by_name[line[0].text], datasets[place]).values()
+        if line[place] != ABSENT and any(cell.diverged for cell in cells):
+            line[place] = with_marks(line[place], DIVERGED, texts)
+    shown = replace(comparison, rows=[by_name[name] for name in dict.fromkeys(line[0].text for line in rows)])
+    notes = cautions(shown, dict.fromkeys(chain(*datasets)), table.metric)
+    return replace(table, rows=rows, notes=[*table.notes, *legend(rows, texts), *notes])
 
 
-def problems(comparison: Comparison, most: int = 8) -> list[str]:
+def problems(comparison: Comparison) -> list[str]:
     """Why each cell that is not whole has no score."""
-    broken = [(place, cell) for place, cell in comparison.cells.items() if not cell.whole]
-    notes = [
-        f"No score for {captions.listed((f'{row.label} on {column.label}' for (row, column), _ in found), 6)}: {reason}"
-        for reason, found in grouped(broken, lambda item: item[1].reason).items()
-    ]
-    return notes[:most] + [f"{len(notes) - most} more reasons are in the CSV tables."] * (len(notes) > most)
+    reasons = {f"{r.label} on {c.label}": cell.reason for (r, c), cell in comparison.cells.items() if not cell.whole}
+    notes = [f"No score for {listed(places, 6)}: {why}" for why, places in grouped(reasons, reasons.get).items()]
+    more = notes[MOST_REASONS:]
+    return said(*notes[:MOST_REASONS], when(more, f"{len(more)} more reasons are in the CSV tables."))

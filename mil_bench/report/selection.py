@@ -11,9 +11,11 @@ from mil_bench.common.errors import InputError, unknown
 from mil_bench.common.text import plain_name, split_outside_brackets
 from mil_bench.metrics import METRICS, metric_names, usual_metrics
 from mil_bench.report.cells import Comparison
+from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.record import ModelInfo, Record
 
 IMBALANCE = 0.65
+_ONLY_STORED = "A report knows only the stored results."
 
 
 def select(
@@ -37,16 +39,16 @@ def in_order(comparison: Comparison, datasets: Sequence[str], models: Sequence[s
     names = [_datasets(asked, records) for asked in datasets]
     specs = [{model.spec for model in _models(asked, stored_models(records))} for asked in models]
 
-    def place(name: str, asked: list[set[str]]) -> int:
+    def place(name: str, groups: list[set[str]]) -> int:
         """Where it is named alone, or else in the first group that has it."""
-        return min(((len(each) > 1, index) for index, each in enumerate(asked) if name in each), default=(0, 0))[1]
+        return min(((len(each) > 1, index) for index, each in enumerate(groups) if name in each), default=(0, 0))[1]
 
     rows = sorted(comparison.rows, key=lambda row: place(row.model.spec, specs))
     return replace(comparison, rows=rows, columns=sorted(comparison.columns, key=lambda c: place(c.name, names)))
 
 
 def stored_models(records: Sequence[Record]) -> list[ModelInfo]:
-    """Each as its latest record describes it."""
+    """Every model in the records, as its latest record describes it."""
     by_age = sorted(records, key=lambda record: (record.model.spec, record.finished, record.key))
     return list({record.model.spec: record.model for record in by_age}.values())
 
@@ -69,12 +71,12 @@ def shown_metrics(asked: str | Sequence[str] | None, records: Sequence[Record]) 
 def is_imbalanced(records: Sequence[Record]) -> bool:
     """Whether the largest class passes 65% in a dataset of the user's, or in every one. `paper` keeps accuracy."""
     labels: dict[tuple[str, str, bool], dict[str, int]] = defaultdict(dict)
-    for record in (each for each in records if each.dataset.classes and each.protocol != "paper" and not each.error):
-        labels[record.dataset.name, record.dataset.fingerprint, record.dataset.domain == "own"].update(
-            zip(record.test, record.labels, strict=False)
-        )
-    found = {place: max(Counter(own.values()).values()) > IMBALANCE * len(own) for place, own in labels.items()}
-    return bool(found) and (all(found.values()) or any(lopsided and own for (*_, own), lopsided in found.items()))
+    for record in records:
+        if record.dataset.classes and not record.error and not PROTOCOLS[record.protocol].as_published:
+            place = record.dataset.name, record.dataset.fingerprint, record.dataset.domain == "own"
+            labels[place].update(zip(record.test, record.labels, strict=False))
+    lopsided = [place for place, bags in labels.items() if max(Counter(bags.values()).values()) > IMBALANCE * len(bags)]
+    return 0 < len(lopsided) == len(labels) or any(is_users for *_, is_users in lopsided)
 
 
 def find_model(asked: str, stored: Sequence[ModelInfo], flag: str = "") -> list[ModelInfo]:
@@ -86,9 +88,7 @@ def find_model(asked: str, stored: Sequence[ModelInfo], flag: str = "") -> list[
     wanted = {plain_name(key): {value, *split_outside_brackets(value, "/")} for key, _, value in pairs}
     found = [model for model in family if _has(model, wanted)] or ([] if wanted else family)
     if not found:
-        hint = (
-            f"{flag} takes one of the models that are compared." if flag else "A report knows only the stored results."
-        )
+        hint = f"{flag} takes one of the models that are compared." if flag else _ONLY_STORED
         raise unknown("model", asked, [model.spec for model in stored], hint)
     return found
 
@@ -137,4 +137,4 @@ def _datasets(asked: str, records: Sequence[Record]) -> set[str]:
         return found
     if plain_name(asked) in groups:
         raise InputError(f"The results hold no dataset of the group {asked!r}. They hold {', '.join(sorted(names))}.")
-    raise unknown("dataset", asked, sorted(names | groups.keys()), "A report knows only the stored results.")
+    raise unknown("dataset", asked, sorted(names | groups.keys()), _ONLY_STORED)

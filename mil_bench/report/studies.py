@@ -26,30 +26,29 @@ class Studies:
 
 
 def divide(everything: Comparison, keep: Sequence[Row] = ()) -> Studies:
-    """The rows in `keep` stay in the main comparison whatever they are."""
+    """Part the rows into the main comparison and the studies. Those in `keep` always stay in the main one."""
     families = grouped(everything.rows, lambda row: row.model.variant_of or row.model.name)
     aside: list[Row] = []
     studies: list[Study] = []
     notes = []
     for name, rows in sorted(families.items(), key=lambda item: not any(row.model.focus for row in item[1])):
         label = next((row.model.display_name for row in rows if row.model.name == name), name)
-        specs = {model: {row.model.spec for row in own} for model, own in grouped(rows, lambda r: r.model.name).items()}
+        specs = {row.model.name: {r.model.spec for r in rows if r.model.name == row.model.name} for row in rows}
         settings = [row for row in rows if row.model.options and len(specs[row.model.name]) > 1]
         variants = [row for row in rows if row.model.variant_of and row not in settings]
         extra = [row for row in settings + variants if row not in keep]
         if FEW < len(extra) < len(rows) and len(families) > 1:
             aside += extra
             notes.append(f"{len(extra)} variants and settings of {label} are left out here, and have their own tables.")
-        bases = {
-            "ablation": [
-                r for r in rows if r.model.name == name and r.model.options in [v.model.options for v in variants]
-            ],
+        variant_options = [row.model.options for row in variants]
+        plain = {
+            "ablation": [r for r in rows if r.model.name == name and r.model.options in variant_options],
             "grid": [r for r in rows if not r.model.options and r.model.name in {s.model.name for s in settings}],
         }
         for kind, members in (("ablation", variants), ("grid", settings)):
             if members:
                 file = f"{kind}-{slug(name)}" if any(study.kind == kind for study in studies) else kind
-                table = _study(everything, members, bases[kind])
+                table = _study(everything, members, plain[kind])
                 studies.append(Study(kind, name, file, f"{kind.capitalize()} of {label}", table))
     main = everything.among([row for row in everything.rows if row not in aside])
     return Studies(replace(main, notes=(*everything.notes, *main.notes, *notes)), studies)

@@ -9,6 +9,7 @@ from mil_bench.report.collect import by_protocol, collect
 from mil_bench.report.document import Entry, Table, amount
 from mil_bench.report.exports import epoch_ms
 from mil_bench.report.external import external_comparison
+from mil_bench.report.prose import when
 from mil_bench.report.render.escape import one_line
 from mil_bench.report.scores import score_table
 from mil_bench.report.selection import is_imbalanced, shown_metrics, stored_models, versus_spec
@@ -23,14 +24,19 @@ def terminal_table(
     records: Sequence[Record], metric: str | Sequence[str] | None = None, versus: str | None = None
 ) -> str:
     """Models by datasets, in blocks that fit 100 columns: a table for each protocol and each metric asked for."""
-    tables, spec = [], versus_spec(versus, stored_models(records))
+    spec = versus_spec(versus, stored_models(records))
+    tables = []
     for found in by_protocol(records).values():
         everything = collect(found)
         studies = divide(everything, [row for row in everything.rows if row.model.spec == spec])
         external = external_comparison(found)
-        for name in shown_metrics(metric, found)[: None if metric else 1 + is_imbalanced(found)]:
+        names = shown_metrics(metric, found)
+        if not metric:
+            names = names[: 2 if is_imbalanced(found) else 1]
+        for name in names:
             tables.append(score_table(studies.main, name, best="starred"))
-            tables += [score_table(external, name, "external", "External cohort", "starred")] if external else []
+            if external:
+                tables.append(score_table(external, name, "external", "External cohort", "starred"))
             apart = [study for study in studies.others if not set(study.table.rows) <= set(studies.main.rows)]
             tables += [score_table(study.table, name, study.name, study.title, "starred") for study in apart]
     return "\n\n".join(map(_plain, tables)) or "No results."
@@ -39,7 +45,7 @@ def terminal_table(
 def _plain(table: Table) -> str:
     blocks = []
     for part in table.parts([width + 4 for width in table.widths()], WIDTH + 4):
-        rows = [[one_line(entry.text) + "*" * entry.bold for entry in row] for row in part.rows]
+        rows = [[one_line(entry.text) + when(entry.bold, "*") for entry in row] for row in part.rows]
         blocks.append(tabulate(rows, list(map(one_line, part.header)), disable_numparse=True))
     lines = [f"{table.title}. {table.caption}", *table.notes, *table.doubts]
     text = [textwrap.fill(one_line(line), WIDTH, break_on_hyphens=False) for line in lines]
@@ -49,15 +55,12 @@ def _plain(table: Table) -> str:
 def timing_table(timings: Sequence[Record]) -> str:
     """What `time` measured."""
     done = [record for record in timings if not record.error]
-    rows = [
-        [
-            *(Entry(record.model.spec), Entry(record.dataset.name)),
-            *map(amount, (epoch_ms([record]), record.seconds["setup"], record.environment.get("peak_mb"))),
-        ]
-        for record in done
-    ]
-    if not rows:
+    if not done:
         return "No results."
+    rows = []
+    for record in done:
+        costs = epoch_ms([record]), record.seconds["setup"], record.environment.get("peak_mb")
+        rows.append([Entry(record.model.spec), Entry(record.dataset.name), *map(amount, costs)])
     caption = f"On {machine(done[0])}. {PEAK} A report on these results now shows these times."
     header = ["Model", "Dataset", "Epoch (ms)", "Outside epochs (s)", "Peak MB"]
     datasets = [column for found in by_protocol(done).values() for column in collect(found).columns]

@@ -4,11 +4,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mil_bench.report.captions import count
 from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.collect import collect, grouped
 from mil_bench.report.exports import epoch_ms
-from mil_bench.settings.protocols import PROTOCOLS
+from mil_bench.report.prose import count, when
 from mil_bench.settings.run import SETTINGS
 from mil_bench.store.record import Purpose, Record
 
@@ -30,9 +29,7 @@ class Cost:
 def machine(record: Record) -> str:
     about = record.environment
     device = str(about.get("device", "unknown device")).partition(":")[0]
-    workers = count(about.get("workers", 1), "worker")
-    if record.purpose is Purpose.TIMING:
-        workers += ", warmed up"
+    workers = count(about.get("workers", 1), "worker") + when(record.purpose is Purpose.TIMING, ", warmed up")
     return f"{about.get('hardware', 'unknown hardware')} ({device}, {workers})"
 
 
@@ -45,17 +42,15 @@ def timed_cells(main: Comparison, timings: Sequence[Record]) -> dict[tuple[Row, 
         overrides = sorted(item for item in record.overrides.items() if item[0] not in free)
         return record.model.spec, record.model.revision, str(overrides), record.dataset.name, record.dataset.fingerprint
 
-    protocols = {main.protocol, PROTOCOLS[main.protocol].of_one_fit.name}
-    runs = grouped(
-        (each for each in timings if each.protocol in protocols), lambda each: (each.section, each.dataset.task)
-    )
+    protocols = {main.protocol.name, main.protocol.of_one_fit.name}
+    runs = grouped((r for r in timings if r.protocol in protocols), lambda r: (r.section, r.dataset.task))
     cells = [cell for found in runs.values() for cell in collect(found).cells.values() if cell.whole]
     newest = {identity(c.records[0]): c for c in sorted(cells, key=lambda c: max(r.finished for r in c.records))}
-    return {place: newest[own] for place, cell in main.cells.items() if (own := identity(cell.records[0])) in newest}
+    return {place: newest[key] for place, cell in main.cells.items() if (key := identity(cell.records[0])) in newest}
 
 
 def cost(timed: Cell, scored: Cell) -> Cost:
-    """From a whole cell. Where its folds ran on several machines, the one with the most folds counts."""
+    """The cost of a whole cell. Where its folds ran on several machines, the one with the most folds counts."""
     machines = grouped(timed.finished, machine)
     name = max(sorted(machines), key=lambda name: len(machines[name]))
     records = machines[name]

@@ -17,7 +17,7 @@ from report.synthetic import SEVEN, cell, cells, scored
 
 def significance_of(records):
     found = context(records)
-    return significance.Tests.of(found, found.rankings[0])
+    return significance.Tests(found, found.rankings[0])
 
 
 def test_friedman_and_nemenyi():

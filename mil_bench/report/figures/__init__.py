@@ -1,1 +1,1 @@
-"""The figures. Each function takes plain numbers and returns a Picture."""
+"""The figures. Each function takes plain numbers and returns the figure as PNG and PDF."""

@@ -5,20 +5,18 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
 from mil_bench.report.document import Images
-from mil_bench.report.figures.style import (
-    Look,
-    canvas,
-    drawable,
-    images,
-    lay_out,
-    name_rows,
-    panels,
-    plain_log_ticks,
-    room,
-)
+from mil_bench.report.figures.style import Look, canvas, drawable, images, lay_out, name_rows, panels, room
+
+
+def _plain_log_ticks(axis: Axis, low: float, high: float) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=7))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / 1000:g}k" if value >= 1000 else f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def time_bars(domains: dict[str, pd.Series], looks: dict[str, Look]) -> Images:
@@ -35,7 +33,7 @@ def time_bars(domains: dict[str, pd.Series], looks: dict[str, Look]) -> Images:
             figures = [f"{ms:,.0f}" if ms >= 10 else f"{ms:.2g}" for ms in times[domain]]
             axes.bar_label(bars, figures, padding=2, fontsize=7.5)
             axes.set(title=drawable(domain, 30), xlabel="Milliseconds an epoch", xlim=(low, high))
-            plain_log_ticks(axes.xaxis, low, high)
+            _plain_log_ticks(axes.xaxis, low, high)
             name_rows(axes, shown)
         return images(figure)
 
@@ -77,7 +75,7 @@ def score_against_time(
             axes.plot(*point, look.marker, color="#777777" if plain else look.color, markersize=4.5 if plain else 6.5)
         axes.set(xscale="log", xlim=(low, high), xlabel="Seconds to train a fold", ylabel=drawable(heading))
         axes.margins(y=0.1)
-        plain_log_ticks(axes.xaxis, low, high)
+        _plain_log_ticks(axes.xaxis, low, high)
         lay_out(figure)
         _label_points(axes, points, shown)
         return images(figure)

@@ -1,5 +1,7 @@
 """Training loss by epoch, a panel for each model."""
 
+from math import ceil
+
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
@@ -13,7 +15,7 @@ def losses(curves: dict[str, list[np.ndarray]], looks: dict[str, Look]) -> Image
     titles = [drawable(looks[label].text, 20) for label in curves]
     width, height = (2.8, 2.0) if len(curves) < 3 else (1.65, 1.2)
     height += 0.16 * max(title.count("\n") for title in titles)
-    with canvas(0.7 + width * across, 0.5 + height * -(-len(curves) // across)) as figure:
+    with canvas(0.7 + width * across, 0.5 + height * ceil(len(curves) / across)) as figure:
         grid = panels(figure, len(curves), across)
         for axes, title, (label, lines) in zip(grid, titles, curves.items(), strict=True):
             look, epochs = looks[label], min(map(len, lines))

@@ -1,5 +1,7 @@
 """Out-of-fold predictions against the outcomes, a panel for each model."""
 
+from math import ceil
+
 import numpy as np
 from scipy import stats
 
@@ -13,9 +15,8 @@ Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def out_of_fold(cell: Cell) -> Outcomes:
     """Labels, predictions, and whether each is above its fold's median. A bag counts the first time it is tested."""
-    parts = [
-        (labels, values[:, 0], values[:, 0] > np.median(values)) for labels, values in (r.arrays for r in cell.records)
-    ]
+    arrays = [record.arrays for record in cell.records]
+    parts = [(labels, values[:, 0], values[:, 0] > np.median(values)) for labels, values in arrays]
     firsts = np.unique([bag for record in cell.records for bag in record.test], return_index=True)[1]
     labels, values, high = (np.concatenate(each)[firsts] for each in zip(*parts, strict=True))
     return labels, values, high
@@ -25,15 +26,13 @@ def risk_groups(outcomes: Outcomes) -> dict[str, stats.CensoredData]:
     """The times of each group that has a bag."""
     labels, _, high = outcomes
     sides = {"low risk": labels[~high], "high risk": labels[high]}
-    return {
-        name: stats.CensoredData.right_censored(own[:, 0], own[:, 1] == 0) for name, own in sides.items() if len(own)
-    }
+    return {name: stats.CensoredData.right_censored(y[:, 0], y[:, 1] == 0) for name, y in sides.items() if len(y)}
 
 
 def kaplan_meier(cells: dict[str, Outcomes], p_values: dict[str, float]) -> Images:
     """`p_values` has the log-rank test of those models for which it is valid."""
     across = min(ACROSS, len(cells))
-    with canvas(0.6 + 2.7 * across, 0.5 + 2.2 * -(-len(cells) // across)) as figure:
+    with canvas(0.6 + 2.7 * across, 0.5 + 2.2 * ceil(len(cells) / across)) as figure:
         for axes, (label, cell) in zip(panels(figure, len(cells), across, sharey=True), cells.items(), strict=True):
             groups = risk_groups(cell)
             for (group, times), color, dash in zip(groups.items(), ("#0072B2", "#D55E00"), ("-", "--"), strict=False):
@@ -52,7 +51,7 @@ def kaplan_meier(cells: dict[str, Outcomes], p_values: dict[str, float]) -> Imag
 
 def predicted_against_true(cells: dict[str, Outcomes]) -> Images:
     across = min(ACROSS, len(cells))
-    with canvas(0.6 + 2.5 * across, 0.5 + 2.4 * -(-len(cells) // across)) as figure:
+    with canvas(0.6 + 2.5 * across, 0.5 + 2.4 * ceil(len(cells) / across)) as figure:
         grid = panels(figure, len(cells), across, sharex=True, sharey=True)
         for axes, (label, cell) in zip(grid, cells.items(), strict=True):
             targets, predictions, _ = cell

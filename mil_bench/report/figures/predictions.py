@@ -1,5 +1,7 @@
 """One dataset's pooled test predictions: ROC and precision–recall curves, calibration, and confusion matrices."""
 
+from math import ceil
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator
@@ -20,7 +22,7 @@ def curves(labels: np.ndarray, probabilities: np.ndarray) -> list[tuple[np.ndarr
     from sklearn.calibration import calibration_curve
     from sklearn.metrics import precision_recall_curve, roc_curve
 
-    classes = np.arange(probabilities.shape[1])[probabilities.shape[1] == 2 :]
+    classes = np.array([1]) if probabilities.shape[1] == 2 else np.arange(probabilities.shape[1])
     truth, scores = (labels[:, None] == classes).ravel(), probabilities[:, classes].ravel()
     if truth.all() or not truth.any():
         return [(np.empty(0), np.empty(0))] * len(_PANELS)
@@ -29,41 +31,38 @@ def curves(labels: np.ndarray, probabilities: np.ndarray) -> list[tuple[np.ndarr
     return [roc_curve(truth, scores)[:2], (recall, precision), (predicted, observed)]
 
 
-def _confusion(axes: Axes, labels: np.ndarray, probabilities: np.ndarray, classes: list[str]) -> None:
+def _confusion(axes: Axes, pooled: tuple[np.ndarray, ...], classes: list[str], look: Look) -> None:
     from sklearn.metrics import confusion_matrix
 
-    counts, few = (
-        confusion_matrix(labels, probabilities.argmax(1), labels=range(len(classes))),
-        len(classes) <= MOST_CLASSES_WITH_COUNTS,
-    )
+    labels, probabilities = pooled
+    counts = confusion_matrix(labels, probabilities.argmax(1), labels=range(len(classes)))
+    few = len(classes) <= MOST_CLASSES_WITH_COUNTS
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.ndindex(counts.shape) if few else ():
         color = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=color, fontsize=8)
     names = [drawable(name, 14) for name in classes]
-    upright = 90 * (sum(map(len, names)) > 18)
+    upright = 90 if sum(map(len, names)) > 18 else 0
     axes.set_xticks(range(len(names)), names, rotation=upright, fontsize=8 if few else 5)
     axes.set_yticks(range(len(names)), names, fontsize=8 if few else 5)
-    axes.set(xlabel="Predicted", ylabel="True")
+    axes.set(xlabel="Predicted", ylabel="True", title=drawable(look.text, 24))
 
 
 def confusions(pooled: dict[str, tuple[np.ndarray, ...]], classes: list[str], looks: dict[str, Look]) -> Images:
     """Each model's confusion matrix alone, which does not depend on which class is positive."""
     across = min(len(pooled), 4)
-    with canvas(2.4 * across, 2.1 * -(-len(pooled) // across)) as figure:
+    with canvas(2.4 * across, 2.1 * ceil(len(pooled) / across)) as figure:
         for axes, label in zip(panels(figure, len(pooled), across), pooled, strict=True):
-            _confusion(axes, pooled[label][0], pooled[label][1], classes)
-            axes.set_title(drawable(looks[label].text, 24))
+            _confusion(axes, pooled[label], classes, looks[label])
         return images(figure)
 
 
 def predictions(pooled: dict[str, tuple[np.ndarray, ...]], classes: list[str], looks: dict[str, Look]) -> Images:
     """`pooled` holds each model's labels and probabilities."""
-    named = sorted(
-        (label for label in pooled if looks[label].rank is not None), key=lambda label: looks[label].rank or 0
-    )
-    heights = [3.6] + [2.1 + 0.8 * (len(classes) > 2)] * bool(named)
+    named = [label for label in pooled if looks[label].rank is not None]
+    named.sort(key=lambda label: looks[label].rank or 0)
+    heights = [3.6, 2.1 + (0.8 if len(classes) > 2 else 0)] if named else [3.6]
     with canvas(9.6, sum(heights)) as figure:
         top, *bottom = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         grid = top.subplots(1, len(_PANELS))
@@ -71,8 +70,8 @@ def predictions(pooled: dict[str, tuple[np.ndarray, ...]], classes: list[str], l
             look, width = looks[label], 1.7 if label in named else 0.6
             for place, (axes, (x, y)) in enumerate(zip(grid, curves(*pooled[label]), strict=True)):
                 style = {"color": look.color, "linestyle": look.dash, "linewidth": width, "markersize": 4}
-                marker, steps = look.marker * (place == 2 and label in named), "steps-post" if place == 1 else "default"
-                axes.plot(x, y, marker=marker, drawstyle=steps, **style)
+                marker = look.marker if place == 2 and label in named else ""
+                axes.plot(x, y, marker=marker, drawstyle="steps-post" if place == 1 else "default", **style)
         if named:
             lines = grid[2].lines[-len(named) :]
             texts = [looks[label].text for label in pooled if label in named]
@@ -80,8 +79,7 @@ def predictions(pooled: dict[str, tuple[np.ndarray, ...]], classes: list[str], l
                 lines, texts, loc="outside upper center", ncols=2 if max(map(len, texts)) > 24 else 4, handlelength=3
             )
             for axes, label in zip(bottom[0].subplots(1, len(named), squeeze=False)[0], named, strict=True):
-                _confusion(axes, pooled[label][0], pooled[label][1], classes)
-                axes.set_title(drawable(looks[label].text, 24))
+                _confusion(axes, pooled[label], classes, looks[label])
         for axes, (title, across, up) in zip(grid, _PANELS, strict=True):
             if title != "Precision–recall":
                 axes.plot([0, 1], [0, 1], color="#555555", linewidth=0.7, linestyle=(0, (1, 3)))

@@ -1,5 +1,7 @@
 """The ablation and the parameter grid."""
 
+from math import ceil
+
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
@@ -13,7 +15,7 @@ def ablation_dots(scores: dict[str, list[Entry]], heading: str, shown: list[Look
     """`scores` holds each dataset's entries, in the order of `shown`."""
     width, down = room(shown, 0.34)
     across = min(len(scores), _ACROSS)
-    with canvas(width + max(4, 2.1 * across), 0.3 + (0.7 + down) * -(-len(scores) // across)) as figure:
+    with canvas(width + max(4, 2.1 * across), 0.3 + (0.7 + down) * ceil(len(scores) / across)) as figure:
         grid = panels(figure, len(scores), across, sharex=one_scale, sharey=True)
         for axes, (dataset, entries) in zip(grid, scores.items(), strict=True):
             for place, (found, look) in enumerate(zip(entries, shown, strict=True)):
@@ -59,7 +61,7 @@ def heat_maps(
                 continue
             title, table = slot
             scale = {} if decimals else {"vmin": low, "vmax": high}
-            colors = {**scale, "cmap": "cividis" + "_r" * lower_is_better, "cbar": False}
+            colors = {**scale, "cmap": "cividis_r" if lower_is_better else "cividis", "cbar": False}
             text = {
                 "annot": True,
                 "fmt": f"z.{decimals.get(title, 2)}f",

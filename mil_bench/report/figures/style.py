@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from math import ceil
 from typing import Any
 
 import matplotlib.style
 from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mil_bench.report.cells import Row
 from mil_bench.report.document import Images
@@ -93,7 +92,7 @@ def canvas(width: float, height: float) -> Iterator[Figure]:
 
 def panels(figure: Figure, count: int, across: int, **shared: Any) -> list[Axes]:
     """`count` axes, in rows of `across`."""
-    axes = list(figure.subplots(-(-count // across), across, squeeze=False, **shared).flat)
+    axes = list(figure.subplots(ceil(count / across), across, squeeze=False, **shared).flat)
     for spare in axes[count:]:
         spare.remove()
     return axes[:count]
@@ -107,12 +106,6 @@ def name_rows(axes: Axes, shown: Sequence[Look]) -> None:
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
-
-
-def plain_log_ticks(axis: Axis, low: float, high: float) -> None:
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=7))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / 1000:g}k" if value >= 1000 else f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
 
 
 def lay_out(figure: Figure) -> None:

@@ -6,12 +6,14 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
+from math import ceil
 
 from tabulate import tabulate
 
 from mil_bench.common.text import to_cell
 from mil_bench.report.document import Entry, Table
+from mil_bench.report.prose import said, when
 from mil_bench.report.render.escape import latex, markdown
 
 # In characters. Past this, a report's table is cut although it is of one family; LaTeX then shrinks it by about half.
@@ -63,16 +65,14 @@ def pieces(table: Table) -> list[Table]:
     """A report's table as Markdown and LaTeX show it."""
     found = []
     for family in table.by_family():
-        parts = list(family.parts([width + 2 for width in _wrapped_widths(family)], WIDEST))
-        found += numbered(parts)
+        found += numbered(list(family.parts([width + 2 for width in _wrapped_widths(family)], WIDEST)))
     return found
 
 
 def numbered(parts: list[Table]) -> list[Table]:
-    return [
-        replace(part, title=part.title + f" (part {index} of {len(parts)})" * (len(parts) > 1))
-        for index, part in enumerate(parts, 1)
-    ]
+    if len(parts) == 1:
+        return parts
+    return [replace(part, title=f"{part.title} (part {index} of {len(parts)})") for index, part in enumerate(parts, 1)]
 
 
 def markdown_entry(entry: Entry, table: Table) -> str:
@@ -82,7 +82,7 @@ def markdown_entry(entry: Entry, table: Table) -> str:
 
 def markdown_caption(table: Table) -> str:
     cited = ", ".join(f"{markdown(name)} [@{key}]" for name, key in table.sources.items())
-    return markdown(table.caption) + f" Data: {cited}." * bool(cited)
+    return markdown(table.caption) + when(cited, f" Data: {cited}.")
 
 
 def as_markdown(parts: Sequence[Table]) -> str:
@@ -90,43 +90,42 @@ def as_markdown(parts: Sequence[Table]) -> str:
     for part in parts:
         rows = [[markdown_entry(entry, part) for entry in row] for row in part.rows]
         header = [markdown_entry(Entry(name), part) for name in part.flat_header]
-        blocks.append(f"**{markdown(part.title)}.**" + f" {markdown_caption(part)}" * (part is parts[0]))
+        blocks.append(f"**{markdown(part.title)}.**" + when(part is parts[0], f" {markdown_caption(part)}"))
         blocks.append(tabulate(rows, header, "pipe", disable_numparse=True))
         notes = [note for note in part.all_notes if part is parts[-1] or note not in parts[-1].notes]
-        blocks += ["\n".join(f"- {markdown(note)}" for note in notes)] * bool(notes)
-    return "\n\n".join(blocks) + "\n"
+        blocks.append("\n".join(f"- {markdown(note)}" for note in notes))
+    return "\n\n".join(said(*blocks)) + "\n"
 
 
 def latex_frame(table: Table, label: str) -> tuple[list[str], list[str]]:
     """The lines of a float before and after its tabular. It needs the packages booktabs and graphicx."""
-    kind = "table" + "*" * (sum(width + 2 for width in _wrapped_widths(table)) > ONE_COLUMN)
+    kind = "table*" if sum(width + 2 for width in _wrapped_widths(table)) > ONE_COLUMN else "table"
     cited = ", ".join(rf"{latex(name)}~\cite{{{key}}}" for name, key in table.sources.items())
-    caption = f"{_breakable(table.title)}. {_breakable(table.caption)}" + f" Data: {cited}." * bool(cited)
+    caption = f"{_breakable(table.title)}. {_breakable(table.caption)}" + when(cited, f" Data: {cited}.")
     before = [rf"\begin{{{kind}}}[tp]", r"\centering", rf"\caption{{{caption}}}", rf"\label{{tab:{label}}}"]
-    notes = [rf"\par\smallskip\raggedright\scriptsize {' '.join(map(_breakable, table.all_notes))}\par"]
-    return (
-        [*before, r"\smallskip\footnotesize\setlength{\tabcolsep}{3pt}", *_FIT],
-        ["}}", *notes * bool(table.all_notes), rf"\end{{{kind}}}"],
-    )
+    before += [r"\smallskip\footnotesize\setlength{\tabcolsep}{3pt}", *_FIT]
+    notes = rf"\par\smallskip\raggedright\scriptsize {' '.join(map(_breakable, table.all_notes))}\par"
+    return before, said("}}", when(table.all_notes, notes), rf"\end{{{kind}}}")
 
 
 def _tabular(table: Table) -> list[str]:
-    lines, start = [rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}", r"\toprule"], 1
+    lines = [rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}", r"\toprule"]
     if table.upper:
         spans = [(name, len(list(run))) for name, run in groupby(table.upper)]
         lines.append(" & ".join(rf"\multicolumn{{{size}}}{{c}}{{{latex(name)}}}" for name, size in spans) + r" \\")
-        for name, size in spans:
-            lines += [rf"\cmidrule(lr){{{start}-{start + size - 1}}}"] * bool(name)
-            start += size
+        for (name, size), end in zip(spans, accumulate(size for _, size in spans), strict=True):
+            if name:
+                lines.append(rf"\cmidrule(lr){{{end - size + 1}-{end}}}")
     lines.append(" & ".join(latex_header(table)) + r" \\")
     for place, row in enumerate(table.rows):
-        lines += [r"\midrule"] * (place == 0 or place in table.rules)
+        if place == 0 or place in table.rules:
+            lines.append(r"\midrule")
         lines.append(" & ".join(latex_entry(entry, table) for entry in row) + r" \\")
     return [*lines, r"\bottomrule", r"\end{tabular}%"]
 
 
 def by_height(table: Table) -> list[Table]:
-    count = -(-sum(len(_lines(row[0].text)) for row in table.rows) // LATEX_HEIGHT) or 1
+    count = ceil(sum(len(_lines(row[0].text)) for row in table.rows) / LATEX_HEIGHT) or 1
     borders = pairwise(len(table.rows) * part // count for part in range(count + 1))
     return [replace(table, rows=table.rows[a:b], rules=[rule - a for rule in table.rules]) for a, b in borders]
 
@@ -151,7 +150,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _wrapped_widths(table: Table) -> list[int]:
-    """Of each column in characters, once its heading and any long name are broken into lines."""
+    """The width of each column in characters, once its heading and any long name are broken into lines."""
     return [
         max(len(text) for text in (*(word[:14] for word in name.split()), *(_lines(e.text)[0] for e in entries), "–"))
         for name, *entries in zip(table.header, *table.rows, strict=True)
@@ -180,7 +179,7 @@ def latex_entry(entry: Entry, table: Table) -> str:
     score = _SCORE.fullmatch(entry.text) if entry.value is not None else None
     text = score[1].replace("-", "$-$") if score else _stack(_lines(entry.text), "l") + _cite(entry.text, table)
     text = rf"\textbf{{{text}}}" if entry.bold else rf"\underline{{{text}}}" if entry.underlined else text
-    return text + (rf"{{\tiny$\pm${score[2]}}}" * bool(score[2]) + latex(score[3] or "") if score else "")
+    return text + (when(score[2], rf"{{\tiny$\pm${score[2]}}}") + latex(score[3] or "") if score else "")
 
 
 def _breakable(text: str) -> str:

@@ -10,26 +10,26 @@ from mil_bench.report import captions
 from mil_bench.report.context import Context
 from mil_bench.report.document import Picture, Section
 from mil_bench.report.figures.predictions import confusions, predictions
-from mil_bench.report.references import with_cautions
-from mil_bench.report.scores import cell_table, score_table, with_divergence
+from mil_bench.report.prose import listed
+from mil_bench.report.references import figure_caption
+from mil_bench.report.scores import cell_table, entry_columns, score_table, with_best, with_divergence
 from mil_bench.report.sections import outcomes
 
 
 def section(context: Context) -> Section:
     main = context.main
     found = Section("Comparison", tables=[score_table(main, metric) for metric in context.metrics])
-    scored = [place for place, cell in main.cells.items() if len(cell.scores("instance_auc"))]
-    if scored:
-        rows, columns = map(set, zip(*scored, strict=True))
-        part = main.among([row for row in main.rows if row in rows], [c for c in main.columns if c in columns])
+    if scored := [place for place, cell in main.cells.items() if len(cell.scores("instance_auc"))]:
+        part = main.around(scored)
         caption = (
             f"{captions.setting(part)} AUC of each model's instance scores against the true instance labels of the "
             f"test bags. Training saw bag labels only. {captions.SPREAD} The best of a column is in bold, ties too."
         )
-        table = cell_table(part, "instance-auc", "Instance AUC", caption, lambda cell: cell.scores("instance_auc"))
-        if silent := [row.label for row in main.rows if row not in rows]:
-            table.notes.append(f"No instance AUC is stored for {captions.listed(silent)}.")
-        found.tables.append(with_divergence(replace(table, detail=True), part, range(1, len(table.header))))
+        columns = [with_best(each) for each in entry_columns(part, lambda cell: cell.scores("instance_auc"))]
+        table = cell_table(part, "instance-auc", "Instance AUC", caption, columns)
+        if silent := [row.label for row in main.rows if row not in part.rows]:
+            table.notes.append(f"No instance AUC is stored for {listed(silent)}.")
+        found.tables.append(with_divergence(replace(table, detail=True), part))
     stored = {column for (_, column), cell in main.cells.items() if cell.records[0].score("instance_auc") is not None}
     for column in main.columns:
         if column in stored and withheld("instance_auc", column.positive_unknown):
@@ -65,5 +65,5 @@ def _add_predictions(found: Section, context: Context) -> None:
             "lines are the others."
         )
         draw = partial(predictions, pooled, classes, context.looks)
-    caption = with_cautions(f"{meaning} {captions.setting(main)}{captions.marks(main)}", main, [column])
+    caption = figure_caption(main, [column], meaning, captions.setting(main), captions.marks(main))
     found.pictures.append(Picture("predictions", title, caption, draw))

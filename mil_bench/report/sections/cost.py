@@ -6,18 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-import pandas as pd
-
-from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.cells import Column, Comparison, Row
 from mil_bench.report.collect import assignments, grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, amount, number
 from mil_bench.report.figures.cost import score_against_time, time_bars
-from mil_bench.report.ranking import Ranking, complete_block, left_out
-from mil_bench.report.references import with_cautions
-from mil_bench.report.scores import by_row, problems
+from mil_bench.report.prose import joined, listed, when
+from mil_bench.report.ranking import complete_block, labels_by, left_out
+from mil_bench.report.references import figure_caption
+from mil_bench.report.scores import dataset_table, problems
 from mil_bench.report.timing import PEAK, Cost, cost, timed_cells
 from mil_bench.store.record import Purpose, Record
 
@@ -27,7 +25,7 @@ Costs = dict[tuple[Row, Column], Cost]
 def _timed(main: Comparison, timings: Sequence[Record] | None) -> tuple[Comparison, str]:
     """The cells whose times are shown, and where they come from. A model with no timing keeps its scored runs."""
     if not (separate := timed_cells(main, timings or [])):
-        none = "The separate timings hold none of these cells. " * bool(timings)
+        none = when(timings, "The separate timings hold none of these cells. ")
         return main, f"{none}Times are those of the scored runs; bench.py time measures clean ones."
     firsts = [cell.records[0] for cell in separate.values()]
     runs = {
@@ -35,11 +33,9 @@ def _timed(main: Comparison, timings: Sequence[Record] | None) -> tuple[Comparis
         for r in firsts
     }
     rows, columns = map(set, zip(*separate, strict=True))
-    scored = {
-        (row, column): cell for (row, column), cell in main.cells.items() if row not in rows and column in columns
-    }
-    others = captions.listed(dict.fromkeys(row.label for row, _ in scored), 6)
-    source = f"Times come from {' or '.join(sorted(runs))}" + f", but for {others} from the scored runs" * bool(scored)
+    scored = {(row, c): cell for (row, c), cell in main.cells.items() if row not in rows and c in columns}
+    others = listed(dict.fromkeys(row.label for row, _ in scored), 6)
+    source = f"Times come from {' or '.join(sorted(runs))}" + when(scored, f", but for {others} from the scored runs")
     return replace(main, columns=[c for c in main.columns if c in columns], cells=separate | scored), f"{source}."
 
 
@@ -57,20 +53,18 @@ def section(context: Context, timings: Sequence[Record] | None) -> Section:
         where = f"Times from different machines or worker counts do not compare. {legend}."
     notes = problems(timed)
     if mixed := [f"{row.label} on {column.label}" for (row, column), each in costs.items() if each.mixed]:
-        notes.append(f"Run on several machines, and timed on the one with the most folds: {captions.listed(mixed, 6)}.")
+        notes.append(f"Run on several machines, and timed on the one with the most folds: {listed(mixed, 6)}.")
     if short := sorted({row.label for (row, _), each in costs.items() if each.cut_short}):
         source += (
-            f" It understates the time to train {captions.listed(short, 6)}, as fewer epochs also mean less work "
+            f" It understates the time to train {listed(short, 6)}, as fewer epochs also mean less work "
             "outside epochs there."
         )
-    if main.protocol == "tuned":
+    if main.protocol.tunes:
         source += " They are for one fit and leave out the trials; a separate timing has the default setting."
-    caption = (
-        f"{captions.setting(main)} {source} An epoch is the training pass alone; its time is the median over epochs "
-        f"and folds. {where}{captions.marks(timed)}"
-    )
+    epoch = "An epoch is the training pass alone; its time is the median over epochs and folds."
+    caption = joined(captions.setting(main), source, epoch, where)
     found.tables = [_overview(timed, costs, tags, caption, notes), _by_dataset(timed, costs, tags, caption, notes)]
-    _add_pictures(found, context, timed, costs, tags, caption)
+    _add_pictures(found, context, timed, costs, tags, joined(caption, captions.marks(timed)))
     return found
 
 
@@ -85,8 +79,8 @@ def _overview(timed: Comparison, costs: Costs, tags: dict[str, str], caption: st
     lines: list[dict[str, Entry]] = []
     shown = [column for row, column in costs if column.label in block.columns or row.label not in block.index]
     for row in timed.rows:
-        own = [(row, c) for c in timed.columns if c.label in block.columns or row.label not in block.index]
-        for name, places in grouped(filter(costs.__contains__, own), lambda place: costs[place].machine).items():
+        counted = [(row, c) for c in timed.columns if c.label in block.columns or row.label not in block.index]
+        for name, places in grouped(filter(costs.__contains__, counted), lambda place: costs[place].machine).items():
             group, labels = [costs[place] for place in places], [column.label for _, column in places]
             lines.append(
                 {
@@ -98,17 +92,19 @@ def _overview(timed: Comparison, costs: Costs, tags: dict[str, str], caption: st
                     "Parameters": number(_mean(each.parameters for each in group) or None, ",.0f"),
                     "Peak MB": amount(_mean(each.peak_mb for each in group)),
                     "Machine": Entry(tags[name], remark=name) if len(tags) > 1 else ABSENT,
-                    "Timed on": ABSENT if labels == list(block.columns) else Entry(captions.listed(labels, 4)),
+                    "Timed on": ABSENT if labels == list(block.columns) else Entry(listed(labels, 4)),
                 }
             )
     optional = ("Peak MB", "Machine", "Timed on")
     header = [name for name in lines[0] if name not in optional or any(line[name] != ABSENT for line in lines)]
-    unless, peak = ", unless a row names others" * ("Timed on" in header), f"{PEAK} " * ("Peak MB" in header)
-    caption = (
-        f"Means over {captions.listed(block.columns)}{unless}. Training a fold is the time outside epochs plus the "
-        f"epochs of the scored run. {peak}{caption}"
+    caption = joined(
+        f"Means over {listed(block.columns)}{when('Timed on' in header, ', unless a row names others')}.",
+        "Training a fold is the time outside epochs plus the epochs of the scored run.",
+        when("Peak MB" in header, PEAK),
+        caption,
+        captions.marks(timed),
     )
-    notes = [*notes, *captions.codes(c for c in timed.columns if c.label in block.columns)]
+    notes = [*notes, *captions.codes(timed.labelled(block.columns))]
     rows = [[line[name] for name in header] for line in lines]
     return Table("time", "Time cost", caption, header, rows, notes, lowest_first=header[2:]).over(shown)
 
@@ -123,45 +119,42 @@ def _by_dataset(timed: Comparison, costs: Costs, tags: dict[str, str], caption: 
         shown = Entry("no epochs") if each.epoch_ms is None else amount(each.epoch_ms)
         return Entry(f"{shown.text} {tags[each.machine]}", shown.value, remark=each.machine) if len(tags) > 1 else shown
 
-    rows = by_row(timed.rows, [[entry(row, column) for row in timed.rows] for column in timed.columns])
-    header = ["Model", *(column.label for column in timed.columns)]
-    table = Table("time-by-dataset", "Milliseconds an epoch", caption, header, rows, notes, detail=True)
-    return replace(table, datasets=timed.columns, lowest_first=header)
+    columns = [[entry(row, column) for row in timed.rows] for column in timed.columns]
+    return dataset_table(timed, "time-by-dataset", "Milliseconds an epoch", caption, columns, notes).as_costs()
 
 
 def _add_pictures(
     found: Section, context: Context, timed: Comparison, costs: Costs, tags: dict[str, str], caption: str
 ) -> None:
-    """With several machines, each model's name has the tags of its own."""
+    """Add the figures of time, and of score against time. With several machines, a name has the tags of its own."""
     ranking, looks = context.rankings[0], dict(context.looks)
-    for row, places in grouped(costs, lambda place: place[0]).items() if len(tags) > 1 else ():
-        own = ", ".join(sorted({tags[costs[place].machine] for place in places}))
-        looks[row.label] = replace(looks[row.label], text=f"{looks[row.label].text} ({own})")
+    if len(tags) > 1:
+        for row, places in grouped(costs, lambda place: place[0]).items():
+            machines = ", ".join(sorted({tags[costs[place].machine] for place in places}))
+            looks[row.label] = replace(looks[row.label], text=f"{looks[row.label].text} ({machines})")
     epochs = timed.frame({place: each.epoch_ms for place, each in costs.items() if each.epoch_ms}).dropna(how="all")
     if len(block := complete_block(epochs)) > 1:
-        panels = {
-            captions.listed(names, 2): block[names].mean(axis=1)
-            for names in timed.domains(block.columns, by="group").values()
-        }
-        text = " ".join([f"The mean over each family's datasets, on a log scale. {caption}", *left_out(epochs, block)])
-        text = " ".join([text, *captions.doubts(timed.labelled(block.columns))])
+        columns = timed.labelled(block.columns)
+        panels = {listed(names, 2): block[names].mean(axis=1) for names in labels_by(columns, "group").values()}
+        about = "The mean over each family's datasets, on a log scale."
+        text = joined(about, caption, left_out(epochs, block), *captions.doubts(columns))
         found.pictures.append(Picture("time", "Time an epoch", text, partial(time_bars, panels, looks)))
     fits = timed.frame({place: each.fit for place, each in costs.items() if each.fit})
     if len(block := complete_block(fits.where(ranking.means[fits.columns].notna()))) > 1:
-        heading, names = METRICS[ranking.metric].heading, captions.listed(block.columns)
-        scored, where = ranking, "the leaderboard"
+        where, names = "the leaderboard", listed(block.columns)
         if not block.index.isin(ranking.block.index).all():
-            alone = pd.Series(block.columns, block.columns)  # each dataset counts alike
-            scored = Ranking(ranking.metric, ranking.means, ranking.means.loc[block.index, block.columns], alone)
+            alike = [replace(c, family=c.label) for c in timed.labelled(block.columns)]  # each dataset counts alike
+            ranking = replace(ranking, block=ranking.means.loc[block.index, block.columns], columns=alike)
             where = names
-        what, sign, scores = "score", ranking.sign, scored.by_family(scored.block)
-        if scored.mixes_units:
-            what, sign, scores = "rank", -1, scored.standing
-            heading = f"Mean rank by {heading}"
-        about = (
-            f"The mean {what} of {where}, and the mean time on {names}. The line joins those that no faster one beats."
-        )
+        if ranking.mixes_units:
+            what, heading = "rank", f"Mean rank by {ranking.heading}"
+            sign, scores = -1, ranking.standing
+        else:
+            what, heading = "score", ranking.heading
+            sign, scores = ranking.sign, ranking.overall
+        about = f"The mean {what} of {where}, and the mean time on {names}."
+        about += " The line joins those that no faster one beats."
         draw = partial(score_against_time, heading, sign, scores[block.index], block.mean(axis=1), looks)
-        shown = context.main.labelled({*block.columns, *scored.block.columns})
-        text = with_cautions(" ".join([about, caption, *left_out(fits, block)]), context.main, shown)
+        shown = context.main.labelled({*block.columns, *ranking.block.columns})
+        text = figure_caption(context.main, shown, about, caption, left_out(fits, block))
         found.pictures.append(Picture("score-against-time", f"{heading} against time", text, draw))

@@ -16,9 +16,8 @@ def section(context: Context, external: Comparison | None) -> Section:
     for metric in context.metrics:
         found.tables.append(score_table(external, metric, "external", found.title))
         if len(external.rows) > 1:
-            found.tables.append(
-                interval_table(external, metric, versus, "external-intervals", f"{found.title}, differences")
-            )
+            title = f"{found.title}, differences"
+            found.tables.append(interval_table(external, metric, versus, "external-intervals", title))
     averaged = [c for c in external.columns if all(cell.expected == 1 for cell in external.whole_cells(c).values())]
     found.pictures = outcomes.pictures(external, averaged, external=True)
     return found

@@ -9,7 +9,8 @@ from mil_bench.report import captions
 from mil_bench.report.bootstrap import bounds, resampled
 from mil_bench.report.cells import Cell, Comparison, Row, mean
 from mil_bench.report.document import ABSENT, Entry, Table, with_interval, with_spread
-from mil_bench.report.scores import WITHHELD, by_row, problems, score_entry, with_divergence
+from mil_bench.report.prose import joined, when
+from mil_bench.report.scores import WITHHELD, dataset_table, problems, score_entry, with_divergence
 from mil_bench.report.stats import corrected_margin
 
 _OVER_FOLDS = (
@@ -19,31 +20,26 @@ _OVER_FOLDS = (
 
 
 def interval_table(comparison: Comparison, metric: str, versus: Row, name: str, title: str = "Intervals") -> Table:
-    header, columns = ["Model"], []
     paired = len(comparison.rows) > 1
+    columns = []
     for column in comparison.columns:
-        cells = [comparison.cells.get((row, column)) for row in comparison.rows]
-        header.append(column.label)
-        decimals = comparison.decimals(metric, column)
+        cells, decimals = comparison.down(column), comparison.decimals(metric, column)
         columns.append([_score(cell, metric, decimals) for cell in cells])
         if paired:
-            header.append(f"{column.label} difference")
             base = comparison.cells.get((versus, column))
             columns.append([paired_difference(base, cell, metric, decimals) for cell in cells])
-    kinds = {cell.has_one_test_set for cell in comparison.cells.values() if cell.whole} or {False}
-    methods = [_OVER_FOLDS] * (False in kinds) + [captions.BOOTSTRAP] * (True in kinds)
-    caption = (
-        f"{captions.setting(comparison, metric)} {' '.join(methods)}"
-        + f" Difference: {versus.label} less the row, in the same folds or draws, in bold where the interval excludes "
-        "zero. Intervals are not adjusted for the number of comparisons." * paired + captions.marks(comparison)
+    difference = (
+        f"Difference: {versus.label} less the row, in the same folds or draws, in bold where the interval excludes "
+        "zero. Intervals are not adjusted for the number of comparisons."
     )
-    rows, notes = by_row(comparison.rows, columns), [*comparison.notes, *problems(comparison)]
-    title = f"{title}: {METRICS[metric].heading}"
-    table = Table(f"{name}-{metric}", title, caption, header, rows, notes, together=1 + paired, spread="margin")
-    scores = header[1 :: 1 + paired]  # a row is better where `versus` less the row is lower
-    lowest = scores if METRICS[metric].lower_is_better else set(header) - set(scores)
-    table = replace(table, datasets=comparison.columns, metric=metric, lowest_first=lowest)
-    return with_divergence(table, comparison, range(1, len(header), 1 + paired), metric)
+    method = captions.spread(comparison, _OVER_FOLDS)
+    caption = joined(captions.setting(comparison, metric), method, when(paired, difference))
+    title, notes = f"{title}: {METRICS[metric].heading}", [*comparison.notes, *problems(comparison)]
+    suffixes = ["", " difference"] if paired else []
+    table = dataset_table(comparison, f"{name}-{metric}", title, caption, columns, notes, *suffixes)
+    scores = table.header[1 :: table.together]  # a row is better where `versus` less the row is lower
+    lowest = scores if METRICS[metric].lower_is_better else set(table.header) - set(scores)
+    return with_divergence(replace(table, spread="margin", metric=metric, lowest_first=lowest), comparison)
 
 
 def _score(cell: Cell | None, metric: str, decimals: int) -> Entry:

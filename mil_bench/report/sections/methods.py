@@ -6,31 +6,26 @@ from mil_bench.report.cells import Comparison
 from mil_bench.report.collect import grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
+from mil_bench.report.prose import count, joined, when
 from mil_bench.report.render.escape import latex, markdown
-
-_FOLDS = {
-    "paper": "Folds are equal slices of one permutation of the bags, and features are not scaled.",
-    "fair": "Folds are stratified. Any scaling of features is fitted on the training fold alone.",
-}
 
 
 def paragraph(main: Comparison) -> str:
     records = [record for cell in main.cells.values() for record in cell.records]
     families = [f"{len(found)} {group}" for group, found in grouped(main.columns, lambda c: c.group).items()]
-    sentences = [
-        f"We compared {captions.count(len(main.rows), 'model')} on {captions.count(len(main.columns), 'dataset')}"
-        + f" ({', '.join(families)})" * any(column.listed for column in main.columns)
-        + " with MIL Bench.",
-        captions.setting(main),
-        *captions.doubts(main.columns),
-    ]
+    extent = f"{count(len(main.rows), 'model')} on {count(len(main.columns), 'dataset')}"
+    extent += when(any(column.listed for column in main.columns), f" ({', '.join(families)})")
+    sentences = [f"We compared {extent} with MIL Bench.", captions.setting(main), *captions.doubts(main.columns)]
     if seeds := sorted({record.settings["seed"] for record in records if not record.settings.get("own_splits")}):
-        sentences.append(_FOLDS["paper" if main.protocol == "paper" else "fair"])
+        if main.protocol.stratified:
+            sentences.append("Folds are stratified. Any scaling of features is fitted on the training fold alone.")
+        else:
+            sentences.append("Folds are equal slices of one permutation of the bags, and features are not scaled.")
         sentences.append(f"Models with the same seed ({', '.join(map(str, seeds))}) share their folds.")
     if not any(record.test_groups or record.design.get("grouped_by") for record in records):
         known = all(column.domain != "own" for column in main.columns) or all(r.design for r in records)
-        sentences += ["Bags were not grouped."] * known
-    if main.protocol != "tuned":
+        sentences.append(when(known, "Bags were not grouped."))
+    if not main.protocol.tunes:
         sentences.append(
             "The harness tuned no setting on these datasets; a method that searches as part of its own fitting did so "
             "inside the training fold."
@@ -40,9 +35,9 @@ def paragraph(main: Comparison) -> str:
         lambda item: item[0].replace("mil_bench", "MIL Bench"),
     )
     if versions:
-        listed = (f"{name} {' or '.join(version for _, version in found)}" for name, found in versions.items())
-        sentences.append(f"Versions: {', '.join(listed)}.")
-    return " ".join(sentences)
+        named = (f"{name} {' or '.join(version for _, version in found)}" for name, found in versions.items())
+        sentences.append(f"Versions: {', '.join(named)}.")
+    return joined(*sentences)
 
 
 def section(context: Context) -> Section:

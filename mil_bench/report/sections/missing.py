@@ -1,16 +1,18 @@
 """What the results lack, and the commands that would supply it."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from itertools import product
 
 from mil_bench.catalogue.datasets import DOMAINS
-from mil_bench.report import captions, published, stats
+from mil_bench.report import published, stats
 from mil_bench.report.cells import Column, Comparison, Row
 from mil_bench.report.collect import grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
+from mil_bench.report.prose import listed
+from mil_bench.settings.protocols import FAIR, PAPER, Protocol
 
 
 def section(context: Context) -> Section:
@@ -21,9 +23,10 @@ def section(context: Context) -> Section:
     if classes and len(studies.main.columns) < stats.FEWEST_DATASETS:
         purpose = f"Tests over datasets and critical-difference diagrams need {stats.FEWEST_DATASETS} datasets:"
         commands.append((purpose, command(protocol, ["paper"], specs)))
-    if classes and (not published.datasets() & {column.name for column in studies.main.columns} or protocol != "paper"):
+    reproduces = protocol.as_published and published.datasets() & {column.name for column in studies.main.columns}
+    if classes and not reproduces:
         purpose = "A reproduction of the published tables has its own report, from runs under the paper protocol:"
-        commands.append((purpose, command("paper", ["paper"], ["paper"])))
+        commands.append((purpose, command(PAPER, ["paper"], ["paper"])))
     sizes = {(each.model, each.kind): len(each.table.rows) for each in studies.others}
     models = [row.model for row in studies.main.rows if row.model.focus or row == context.versus]
     for model, kind in product(models, ("ablation", "grid")):
@@ -34,15 +37,14 @@ def section(context: Context) -> Section:
         "Add the --results folder, and any --plugin or reader flags, of the first run. A command runs only the folds "
         "that are not yet stored. Then run python bench.py report again."
     )
-    commands = list(dict.fromkeys(commands))
-    return Section("What is missing", [text] * bool(commands), commands=commands)
+    return Section("What is missing", [text] if commands else [], commands=list(dict.fromkeys(commands)))
 
 
-def command(
-    protocol: str, datasets: Iterable[str], models: Iterable[str], flags: Mapping[str, object] | None = None
-) -> str:
+def command(protocol: Protocol, datasets: Iterable[str], models: Iterable[str], **flags: object) -> str:
     words = ["python", "bench.py", "--datasets", *datasets, "--models", *models]
-    for name, value in sorted({**(flags or {}), **({} if protocol == "fair" else {"protocol": protocol})}.items()):
+    if protocol is not FAIR:
+        flags["protocol"] = protocol.name
+    for name, value in sorted(flags.items()):
         words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
     return shlex.join(words)
 
@@ -55,7 +57,7 @@ def _gaps(study: Comparison) -> list[tuple[str, str]]:
     """One command for each set of rows that lack the same datasets under the same flags."""
 
     def flags(row: Row, column: Column) -> tuple[tuple[str, str | bool], ...]:
-        repeats = next(study.cells[other, column].repeats for other in study.rows if (other, column) in study.cells)
+        repeats = next(cell.repeats for cell in study.down(column) if cell)
         found = {**row.overrides, "repeats": repeats if repeats > 1 else None}
         found["splits"] = "SPLITS_FILE" if column.own_splits else None
         return tuple((name, value is True or str(value)) for name, value in found.items() if value is not None)
@@ -67,8 +69,8 @@ def _gaps(study: Comparison) -> list[tuple[str, str]]:
     commands = []
     for (key, columns), group in grouped(needs, lambda need: need[1:]).items():
         rows = [row for row, *_ in group]
-        purpose = f"To complete {captions.listed((row.label for row in rows), 4)} on "
-        purpose += f"{captions.listed((column.label for column in columns), 4)}:"
+        purpose = f"To complete {listed((row.label for row in rows), 4)} on "
+        purpose += f"{listed((column.label for column in columns), 4)}:"
         datasets = map(_source, columns)
-        commands.append((purpose, command(study.protocol, datasets, [row.model.spec for row in rows], dict(key))))
+        commands.append((purpose, command(study.protocol, datasets, [row.model.spec for row in rows], **dict(key))))
     return commands

@@ -10,7 +10,8 @@ from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.collect import grouped
 from mil_bench.report.document import Images, Picture
 from mil_bench.report.figures.outcomes import kaplan_meier, out_of_fold, predicted_against_true, risk_groups
-from mil_bench.report.references import with_cautions
+from mil_bench.report.prose import listed, when
+from mil_bench.report.references import figure_caption
 
 FEWEST_EVENTS = 10  # the log-rank p is an approximation for many events
 
@@ -37,21 +38,18 @@ def log_rank(cell: Cell, external: bool = False) -> float | str:
 
 
 def pictures(comparison: Comparison, columns: list[Column], external: bool = False) -> list[Picture]:
-    """One for each of these datasets that has a whole cell. Classification has none."""
+    """A figure for each of these datasets that has a whole cell. Classification has none."""
     if comparison.task not in _FIGURES:
         return []
     name, title, figure = _FIGURES[comparison.task]
-    if external:
-        name = f"external-{name}"
     found = []
     for number, column in enumerate(columns, 1):
         if cells := {row.marked: cell for row, cell in comparison.whole_cells(column).items()}:
             meaning, draw = figure(cells, external)
             part = comparison.among(comparison.rows, [column])
-            caption = with_cautions(f"{meaning} {captions.setting(part)}{captions.marks(comparison)}", part, [column])
-            found.append(
-                Picture(name if number == 1 else f"{name}-{number}", f"{title}: {column.label}", caption, draw)
-            )
+            caption = figure_caption(part, [column], meaning, captions.setting(part), captions.marks(comparison))
+            file = when(external, "external-") + name + when(number > 1, f"-{number}")
+            found.append(Picture(file, f"{title}: {column.label}", caption, draw))
     return found
 
 
@@ -67,7 +65,7 @@ def _kaplan_meier(cells: dict[str, Cell], external: bool) -> tuple[str, partial[
     if p_values:
         sentences.append("The p-values are not adjusted for the number of models.")
     for reason, labels in grouped((label for label in tests if label not in p_values), tests.__getitem__).items():
-        who = "" if len(labels) == len(cells) else f" for {captions.listed(labels, 6)}"
+        who = "" if len(labels) == len(cells) else f" for {listed(labels, 6)}"
         sentences.append(f"No log-rank test is given{who}, as {reason}.")
     outcomes = {label: out_of_fold(cell) for label, cell in cells.items()}
     return " ".join(sentences), partial(kaplan_meier, outcomes, p_values)

@@ -1,49 +1,30 @@
 """Whether the differences between models are more than chance."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-
-import numpy as np
+from dataclasses import replace
+from functools import partial
 
 from mil_bench.catalogue.datasets import DOMAINS
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, stats
+from mil_bench.report.cells import Comparison
 from mil_bench.report.collect import grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, number
 from mil_bench.report.figures.scores import critical_difference
-from mil_bench.report.ranking import Ranking
-from mil_bench.report.references import cautions, with_cautions
+from mil_bench.report.prose import count, joined, listed, said, when
+from mil_bench.report.ranking import HeadToHead, Ranking
+from mil_bench.report.references import cautions, figure_caption
 from mil_bench.report.scores import with_divergence
 from mil_bench.report.sections.intervals import interval_table
 
 
-@dataclass(frozen=True)
-class Tests:
+class Tests(HeadToHead):
     """The tests over datasets for one metric."""
 
-    context: Context
-    ranking: Ranking
-    friedman: stats.Friedman | None
-    differences: dict[str, np.ndarray]  # `versus` less each other row
-    wilcoxon: dict[str, float]  # for the rows that share enough datasets with `versus`
-
-    @classmethod
-    def of(cls, context: Context, ranking: Ranking) -> "Tests":
-        versus = context.versus.label
-        differences = {label: ranking.differences(versus, label) for label in ranking.means.index if label != versus}
-        tested = {label: p for label, gaps in differences.items() if (p := stats.wilcoxon(gaps)) is not None}
-        return cls(context, ranking, stats.friedman(ranking.block), differences, tested)
-
-    @cached_property
-    def adjusted(self) -> dict[str, float]:
-        return stats.holm(self.wilcoxon)
-
-    def verdict(self, label: str) -> str:
-        """How `versus` stands to this row. The direction is that of the signed ranks, which the test is about."""
-        if self.adjusted[label] >= stats.ALPHA:
-            return "undecided"
-        return "better" if self.ranking.sign * stats.signed_ranks(self.differences[label]).sum() > 0 else "worse"
+    def __init__(self, context: Context, ranking: Ranking) -> None:
+        super().__init__(ranking, context.versus.label)
+        self.context = context
+        self.friedman = stats.friedman(ranking.block)
 
     def omnibus(self) -> str:
         if self.friedman is None:
@@ -69,17 +50,17 @@ class Tests:
             claims = []
             for verdict, link in (("better", "than"), ("worse", "than"), ("undecided", "against")):
                 labels = [label for label in self.wilcoxon if self.verdict(label) == verdict]
-                names = f" ({captions.listed(labels)})" if labels and link == "than" else ""
+                names = f" ({listed(labels)})" if labels and link == "than" else ""
                 claims.append(f"{verdict} {link} {len(labels)}{names}")
             sentences.append(
-                f"Against {captions.count(len(self.wilcoxon), 'other model')}, by Wilcoxon's test with Holm's "
-                f"correction at {stats.ALPHA}, {self.context.versus.label} is {'; '.join(claims)}."
+                f"Against {count(len(self.wilcoxon), 'other model')}, by Wilcoxon's test with Holm's "
+                f"correction at {stats.ALPHA}, {self.versus} is {'; '.join(claims)}."
             )
-        return [" ".join(sentences + dependence(self.context))]
+        return [" ".join(sentences + dependence(self.context.main))]
 
     def table(self) -> Table:
-        main, versus, metric = self.context.main, self.context.versus.label, self.ranking.metric
-        adjusted, ranks = self.adjusted, self.ranking.mean_ranks
+        main, versus = self.context.main, self.versus
+        metric, ranks = self.ranking.metric, self.ranking.mean_ranks
         nemenyi = self.friedman.nemenyi.get(versus, {}) if self.friedman else {}
         rows = [
             [
@@ -87,8 +68,8 @@ class Tests:
                 number(len(gaps), "d"),
                 number(gaps.mean() if len(gaps) else None, "+.3f"),
                 number(self.wilcoxon.get(label), ".2g"),
-                number(adjusted.get(label), ".2g"),
-                Entry(self.verdict(label)) if label in adjusted else ABSENT,
+                number(self.adjusted.get(label), ".2g"),
+                Entry(self.verdict(label)) if label in self.adjusted else ABSENT,
                 number(ranks.get(label), ".2f"),
                 number(nemenyi.get(label), ".2g"),
             ]
@@ -99,28 +80,21 @@ class Tests:
         caption = (
             f"{captions.setting(main, metric)} Difference: {versus} less the row,{share} averaged over the datasets "
             f"where both are whole. Two-sided Wilcoxon signed-rank tests, with Holm's correction over "
-            f"{captions.count(len(adjusted), 'test')} at {stats.ALPHA}; a pair with under {stats.FEWEST_DATASETS} "
-            f"datasets gets none. {self.omnibus()}{captions.marks(main)}"
+            f"{count(len(self.adjusted), 'test')} at {stats.ALPHA}; a pair with under {stats.FEWEST_DATASETS} "
+            f"datasets gets none. {joined(self.omnibus(), captions.marks(main))}"
         )
-        notes = [*(f"For ranks: {note}" for note in self.ranking.notes), *dependence(self.context), *main.notes]
-        lowest = {*header[3:5], *header[6:], *["Difference"] * (self.ranking.sign > 0)}
-        table = Table(
-            f"tests-{metric}",
-            f"Tests against {versus}: {METRICS[metric].heading}",
-            caption,
-            header,
-            rows,
-            notes,
-            metric=metric,
-            lowest_first=lowest,
-        )
-        table = with_divergence(table.over(main.labelled(self.ranking.scored)), main, [2], metric)
-        own = cautions(replace(main, rows=[self.context.versus]), main.columns, metric)  # it has no row here
-        return replace(table, notes=[*table.notes, *own])
+        notes = [*(f"For ranks: {note}" for note in self.ranking.notes), *dependence(self.context.main), *main.notes]
+        lowest = said(*header[3:5], *header[6:], when(self.ranking.sign > 0, "Difference"))
+        title = f"Tests against {versus}: {self.ranking.heading}"
+        table = Table(f"tests-{metric}", title, caption, header, rows, notes, metric=metric, lowest_first=lowest)
+        table = with_divergence(table.over(main.labelled(self.ranking.scored)), main, [2])
+        table.notes.extend(cautions(replace(main, rows=[main.row(versus)]), main.columns, metric))  # it has no row here
+        return table
 
 
-def dependence(context: Context) -> list[str]:
-    columns = context.main.columns
+def dependence(main: Comparison) -> list[str]:
+    """Sentences on how far the datasets are from being independent, as the tests assume."""
+    columns = main.columns
     families = [found for found in grouped(columns, lambda column: column.family).values() if len(found) > 1]
     sentences = ["The tests assume that the datasets are independent."]
     if families:
@@ -137,24 +111,18 @@ def dependence(context: Context) -> list[str]:
 
 
 def section(context: Context, tests: list[Tests]) -> Section:
-    found = Section("Statistics")
+    found, main = Section("Statistics"), context.main
     for each in tests:
-        ranking = each.ranking
+        ranking, metric = each.ranking, each.ranking.metric
         if each.wilcoxon or each.friedman:
             found.tables.append(each.table())
-        if not each.wilcoxon and ranking.means.notna().any(axis=None):
-            found.tables.append(interval_table(context.main, ranking.metric, context.versus, "intervals"))
+        if not each.wilcoxon and len(ranking.scored):
+            found.tables.append(interval_table(main, metric, context.versus, "intervals"))
         if each.friedman:
-            caption = (
-                f"Mean ranks; the best is on the left. A bar joins models that Nemenyi's test does not tell apart. "
-                f"{each.omnibus()} {captions.setting(context.main, ranking.metric)}"
-            )
-            text = " ".join([caption, *ranking.notes, *dependence(context)])
-            heading = METRICS[ranking.metric].heading
-            draw = partial(critical_difference, ranking.mean_ranks, each.friedman, heading, context.looks)
-            name, title = f"critical-difference-{ranking.metric}", f"Critical differences: {heading}"
-            text = with_cautions(
-                text + captions.marks(context.main), context.main, context.main.labelled(ranking.block.columns)
-            )
-            found.pictures.append(Picture(name, title, text, draw, ranking.metric))
+            about = "Mean ranks; the best is on the left. A bar joins models that Nemenyi's test does not tell apart."
+            sentences = [about, each.omnibus(), captions.setting(main, metric), *ranking.notes, *dependence(main)]
+            caption = figure_caption(main, ranking.columns, *sentences, captions.marks(main))
+            draw = partial(critical_difference, ranking.mean_ranks, each.friedman, ranking.heading, context.looks)
+            title = f"Critical differences: {ranking.heading}"
+            found.pictures.append(Picture(f"critical-difference-{metric}", title, caption, draw, metric))
     return found

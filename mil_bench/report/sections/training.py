@@ -10,9 +10,10 @@ from mil_bench.report.cells import Cell, Comparison, mean
 from mil_bench.report.context import Context
 from mil_bench.report.document import Entry, Picture, Section, Table, number
 from mil_bench.report.figures.curves import losses
+from mil_bench.report.prose import count, joined, said
 from mil_bench.report.ranking import complete_block, left_out
-from mil_bench.report.references import with_cautions
-from mil_bench.report.scores import cell_table, with_divergence
+from mil_bench.report.references import figure_caption
+from mil_bench.report.scores import cell_table, entry_columns, with_divergence
 
 
 def section(context: Context) -> Section:
@@ -37,7 +38,7 @@ def _add_optimism(found: Section, main: Comparison) -> None:
     main = main.among([row for row in main.rows if row in scored])
     best, last = (main.frame({place: mean(pair[:, side]) for place, pair in pairs.items()}) for side in (0, 1))
     gains = complete_block(best - last)
-    effect = "adds" if main.protocol == "paper" else "would have added"
+    effect = "adds" if main.protocol.picks_on_test else "would have added"
     meaning = (
         f"{captions.setting(main)} Test accuracy at the best epoch less that at the last epoch of the same runs: "
         f"what choosing the epoch on the test fold {effect}."
@@ -47,33 +48,24 @@ def _add_optimism(found: Section, main: Comparison) -> None:
         [Entry(main.row(label).marked), *(number(average[label]) for average in averages)]
         for label in averages[2].sort_values(ascending=False, kind="stable").index
     ]
-    datasets = captions.count(gains.shape[1], "dataset")
+    datasets = count(gains.shape[1], "dataset")
     caption = f"{meaning} Means over folds and {datasets}; models with no choice of epoch are not listed."
     header = ["Model", "Best test epoch", "Last epoch", "Optimism"]
-    caption += captions.marks(main)
-    by_dataset = cell_table(
-        main,
-        "optimism-by-dataset",
-        "Optimism by dataset",
-        f"{meaning} {captions.SPREAD}",
-        lambda cell: _best_and_last(cell) @ [1, -1],
-        best=0,
-    )
-    overall = Table("optimism", "Optimism", caption, header, rows, left_out(best, gains), lowest_first=["Optimism"])
-    by_dataset = replace(by_dataset, detail=True, lowest_first=by_dataset.header)
-    found.tables += [
-        with_divergence(overall.over(main.labelled(gains.columns)), main, [3]),
-        with_divergence(by_dataset, main, range(1, len(by_dataset.header))),
-    ]
+    overall = Table("optimism", "Optimism", joined(caption, captions.marks(main)), header, rows)
+    overall = replace(overall, notes=said(left_out(best, gains)), lowest_first=["Optimism"])
+    found.tables.append(with_divergence(overall.over(main.labelled(gains.columns)), main, [3]))
+    columns = entry_columns(main, lambda cell: _best_and_last(cell) @ [1, -1])
+    by_dataset = cell_table(main, "optimism-by-dataset", "Optimism by dataset", f"{meaning} {captions.SPREAD}", columns)
+    found.tables.append(with_divergence(by_dataset.as_costs(), main))
     found.text.append(
         f"Choosing the epoch on the test fold {effect} {averages[2].mean():.3f} to accuracy, on average over "
-        f"{captions.count(len(gains), 'model')} and {datasets}. The most is {averages[2].max():.3f}, for "
+        f"{count(len(gains), 'model')} and {datasets}. The most is {averages[2].max():.3f}, for "
         f"{averages[2].idxmax()}."
     )
 
 
 def _losses(cell: Cell) -> np.ndarray:
-    """A row a fold, for the epochs that all of them ran."""
+    """The training losses, a row a fold, for the epochs that all of them ran."""
     histories = [record.history.get("loss", []) for record in cell.finished] if cell.whole else [[]]
     epochs = min(map(len, histories))
     return np.array([history[:epochs] for history in histories], dtype=float)
@@ -84,18 +76,16 @@ def _add_losses(found: Section, context: Context) -> None:
     curves = {place: each for place, cell in main.cells.items() if np.isfinite((each := _losses(cell))[0]).sum() > 1}
     if not curves:
         return
-    on = {c: {row.label: list(curves[row, c]) for row in main.rows if (row, c) in curves} for c in main.columns}
-    fullest = max(on, key=lambda column: len(on[column]))
-    caption = (
-        f"Each model has its own loss, so compare shapes, not levels. {captions.setting(main)}{captions.marks(main)}"
-    )
-    text = " ".join(["A thin line a fold, and their mean.", caption, *captions.codes([fullest])])
-    text = with_cautions(text, main, [fullest])
-    found.pictures.append(
-        Picture("loss", f"Training loss on {fullest.label}", text, partial(losses, on[fullest], context.looks))
-    )
-    if sum(map(bool, on.values())) > 1:
-        of = {row.label: [curves[row, c].mean(0) for c in main.columns if (row, c) in curves] for row in main.rows}
-        draw = partial(losses, {label: lines for label, lines in of.items() if lines}, context.looks)
-        text = with_cautions(f"A thin line a dataset, and their mean. {caption}", main, [c for c in on if on[c]])
+    by_column = {c: {row.label: list(curves[row, c]) for row in main.rows if (row, c) in curves} for c in main.columns}
+    drawn = [column for column in main.columns if by_column[column]]
+    fullest = max(drawn, key=lambda column: len(by_column[column]))
+    about = ["Each model has its own loss, so compare shapes, not levels."]
+    about += [captions.setting(main), captions.marks(main)]
+    text = figure_caption(main, [fullest], "A thin line a fold, and their mean.", *about, *captions.codes([fullest]))
+    draw = partial(losses, by_column[fullest], context.looks)
+    found.pictures.append(Picture("loss", f"Training loss on {fullest.label}", text, draw))
+    if len(drawn) > 1:
+        means = {row.label: [curves[row, c].mean(0) for c in drawn if (row, c) in curves] for row in main.rows}
+        draw = partial(losses, {label: lines for label, lines in means.items() if lines}, context.looks)
+        text = figure_caption(main, drawn, "A thin line a dataset, and their mean.", *about)
         found.pictures.append(Picture("loss-by-model", "Training loss on every dataset", text, draw))

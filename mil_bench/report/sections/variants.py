@@ -6,14 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from mil_bench.metrics import METRICS, Metric
+from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.cells import Comparison, Row
 from mil_bench.report.collect import assignments, grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import Picture, Section
 from mil_bench.report.figures.studies import ablation_dots, heat_maps
-from mil_bench.report.references import with_cautions
+from mil_bench.report.prose import when
+from mil_bench.report.references import figure_caption
 from mil_bench.report.scores import entry, problems, score_table
 from mil_bench.report.sections.intervals import interval_table
 from mil_bench.report.studies import Study
@@ -38,48 +39,36 @@ def _add_ablation(found: Section, context: Context, study: Study) -> None:
         full = min(complete, key=lambda row: len(row.model.options))
         table = interval_table(ablation, metric, full, f"{study.name}-intervals", f"{study.title}, intervals")
         found.tables.append(replace(table, metric=""))
-    sentences = [captions.SPREAD, captions.setting(ablation, metric), *problems(ablation), *captions.caveats(ablation)]
-    caption = " ".join([*sentences, *captions.codes(ablation.columns)]) + captions.marks(ablation)
-    caption = with_cautions(caption, ablation, ablation.columns)
-    scores = {
-        column.label: [
-            entry(
-                ablation.cells.get((row, column)),
-                lambda cell: cell.scores(metric),
-                decimals=ablation.decimals(metric, column),
-            )
-            for row in ablation.rows
-        ]
-        for column in ablation.columns
-    }
+    dashed = when(complete, "The dashed line is the whole model's.")
+    caption = _caption(ablation, dashed, captions.SPREAD, captions.setting(ablation, metric), *problems(ablation))
+    scores = {}
+    for column in ablation.columns:
+        decimals = ablation.decimals(metric, column)
+        scores[column.label] = [entry(cell, lambda c: c.scores(metric), decimals) for cell in ablation.down(column)]
     looks = [replace(context.looks[row.label], rank=0 if row in complete[:1] else None) for row in ablation.rows]
     draw = partial(ablation_dots, scores, METRICS[metric].heading, looks, not METRICS[metric].has_unit)
-    found.pictures.append(
-        Picture(
-            study.name, study.title, f"The dashed line is the whole model's. {caption}" if complete else caption, draw
-        )
-    )
+    found.pictures.append(Picture(study.name, study.title, caption, draw))
+
+
+def _caption(study: Comparison, *sentences: str) -> str:
+    common = [*captions.caveats(study), *captions.codes(study.columns), captions.marks(study)]
+    return figure_caption(study, study.columns, *sentences, *common)
 
 
 def _add_maps(found: Section, context: Context, study: Study) -> None:
     grid, metric = study.table, METRICS[context.metrics[0]]
     if panels := grid_tables(grid, metric.name):
         scale = "each map on a colour scale of its own" if metric.has_unit else "on one colour scale"
-        caption = (
-            f"{metric.heading}, as the mean over folds, {scale}. A blank was not run or is not whole. "
-            f"{captions.setting(grid, metric.name)} The best setting of a map is picked on test folds, so it is "
-            "optimistic."
+        caption = _caption(
+            grid,
+            f"{metric.heading}, as the mean over folds, {scale}. A blank was not run or is not whole.",
+            captions.setting(grid, metric.name),
+            "The best setting of a map is picked on test folds, so it is optimistic.",
         )
-        caption = " ".join([caption, *captions.caveats(grid), *captions.codes(grid.columns)]) + captions.marks(grid)
-        caption = with_cautions(caption, grid, grid.columns)
-        draw = partial(heat_maps, panels, metric.heading, metric.lower_is_better, _own_decimals(panels, metric))
+        maps = {title: table for each in panels for title, table in each.items()}
+        decimals = {title: metric.decimals(table.to_numpy().flat) for title, table in maps.items() if metric.has_unit}
+        draw = partial(heat_maps, panels, metric.heading, metric.lower_is_better, decimals)
         found.pictures.append(Picture(study.name, study.title, caption, draw))
-
-
-def _own_decimals(panels: list[dict[str, pd.DataFrame]], metric: Metric) -> dict[str, int]:
-    """For each map, by its title. Empty if the metric has no unit, and so one scale serves them all."""
-    maps = {title: table for each in panels for title, table in each.items() if metric.has_unit}
-    return {title: metric.decimals(table.to_numpy().flat) for title, table in maps.items()}
 
 
 def _value(row: Row, name: str) -> Any:
@@ -92,6 +81,8 @@ def grid_tables(grid: Comparison, metric: str) -> list[dict[str, pd.DataFrame]]:
     given = sorted({name for row in grid.rows for name in row.model.options})
     declared = [name for row in grid.rows for name in row.model.search_space if name in given]
     varying = [name for name in dict.fromkeys(declared + given) if len({_value(row, name) for row in grid.rows}) > 1]
+    if not varying:
+        return []
     axes, others = varying[:2], varying[2:]
 
     def panel(row: Row) -> tuple[str, str]:
@@ -100,12 +91,13 @@ def grid_tables(grid: Comparison, metric: str) -> list[dict[str, pd.DataFrame]]:
     means, parts = grid.means(metric), grouped(grid.rows, panel)
     labelled = len({rest for _, rest in parts}) > 1
     panels = []
-    for (name, rest), rows in parts.items() if axes else ():
+    for (name, rest), rows in parts.items():
         values = [[_value(row, axis) for row in rows] for axis in axes]
         values = [each if len({isinstance(v, str) for v in each}) == 1 else list(map(str, each)) for each in values]
         index = pd.MultiIndex.from_arrays([[""] * len(rows), *values][-2:], names=["", *axes][-2:])
         table = means.loc[[row.label for row in rows]].set_axis(index).groupby(level=[0, 1]).first()
-        title = name + f" ({rest})" * (labelled and bool(rest))
+        title = name + when(labelled and rest, f" ({rest})")
         maps = {f"{title}\n{dataset}": table[dataset].unstack() for dataset in table if table[dataset].count() > 1}
-        panels += [maps] * bool(maps)
+        if maps:
+            panels.append(maps)
     return panels

@@ -10,7 +10,9 @@ from mil_bench.report import captions, published
 from mil_bench.report.cells import Cell, Column, Comparison, Row, mean
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Section, Table, number
-from mil_bench.report.scores import by_row, entry, problems, with_divergence
+from mil_bench.report.prose import joined, when
+from mil_bench.report.scores import dataset_table, entry_columns, problems, with_divergence
+from mil_bench.settings.protocols import PAPER
 
 _SOURCE = (
     f"Published: {published.CITATION}. Those scores are from the best epoch on the test fold, and GDF-MIL's also "
@@ -24,9 +26,8 @@ def section(context: Context) -> Section:
     metrics = [name for name in context.metrics if name in next(iter(printed.values()))]
     if not places or not metrics:
         return Section("")
-    rows, columns = map(set, zip(*places, strict=True))
-    part = main.among([row for row in main.rows if row in rows], [c for c in main.columns if c in columns])
-    if part.protocol != "paper":
+    part = main.around(places)
+    if not part.protocol.as_published:
         standing = (
             "This is not a reproduction: the published scores follow another protocol, and do not rank with ours."
         )
@@ -41,19 +42,19 @@ def section(context: Context) -> Section:
 
 def _as_published(cell: Cell, metric: str) -> np.ndarray:
     """Each fold's score, computed as the paper does: its AUC ranks predicted labels."""
-    scores = np.array([METRICS[metric](*record.arrays, "paper") for record in cell.finished if cell.whole])
+    scores = np.array([METRICS[metric](*record.arrays, PAPER.name) for record in cell.finished if cell.whole])
     return scores[~np.isnan(scores)]
 
 
 def _heading(metric: str) -> str:
-    return METRICS[metric].heading + " from labels" * (metric == "auc")
+    return METRICS[metric].heading + when(metric == "auc", " from labels")
 
 
 def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
     printed, suspects = published.figures("scores"), published.suspects("scores")
     rows, shown = [], set[str]()
     for row in part.rows:
-        cells = {(row.model.spec, c.name): cell for c in part.columns if (cell := part.cells.get((row, c)))}
+        cells = {(row.model.spec, c.name): cell for c, cell in part.across(row, part.columns).items()}
         cells = {at: cell for at, cell in cells.items() if at in printed and at not in suspects}
         cells = {at: cell for at, cell in cells.items() if all(len(cell.scores(metric)) for metric in metrics)}
         shown |= {name for _, name in cells}
@@ -64,17 +65,16 @@ def _overview(part: Comparison, metrics: list[str], standing: str) -> Table:
             entries += [number(ours), number(theirs), number(ours - theirs, "+.3f")]
         rows.append(entries)
     header = [f"{_heading(metric)}, {side}" for metric in metrics for side in ("ours", "published", "gap")]
-    caption = (
-        f"{standing} Ours: {captions.setting(part)} {_SOURCE}{_auc(metrics)} Means over the datasets that have both "
-        f"figures, without the cells that look like printing errors.{captions.marks(part)}"
-    )
+    means = "Means over the datasets that have both figures, without the cells that look like printing errors."
+    caption = joined(_caption(part, metrics, standing), means, captions.marks(part))
     table = Table("published", "Ours and the published scores", caption, ["Model", "Datasets", *header], rows)
     table = table.over([column for column in part.columns if column.name in shown])
     return with_divergence(table, part, range(2, len(table.header), 3))
 
 
-def _auc(metrics: list[str]) -> str:
-    return " AUC is computed from predicted labels on both sides, as in the paper." * ("auc" in metrics)
+def _caption(part: Comparison, metrics: list[str], standing: str) -> str:
+    auc = when("auc" in metrics, "AUC is computed from predicted labels on both sides, as in the paper.")
+    return joined(standing, "Ours:", captions.setting(part), _SOURCE, auc)
 
 
 def _printed(table: str, row: Row, column: Column, name: str) -> Entry:
@@ -95,36 +95,18 @@ def _doubts(table: str, part: Comparison) -> list[str]:
         for row in part.rows
         if (row.model.spec, column.name) in suspects
     ]
-    return [f"? marks a likely printing error: {'; '.join(found)}."] * bool(found)
+    return [f"? marks a likely printing error: {'; '.join(found)}."] if found else []
 
 
 def _by_dataset(part: Comparison, metric: str, standing: str) -> Table:
-    header, columns = ["Model"], []
-    for column in part.columns:
-        header += [f"{column.label} ours", f"{column.label} published"]
-        columns.append(
-            [entry(part.cells.get((row, column)), lambda cell: _as_published(cell, metric)) for row in part.rows]
-        )
-        columns.append([_printed("scores", row, column, metric) for row in part.rows])
-    caption = f"{standing} Ours: {captions.setting(part)} {_SOURCE}{_auc([metric])} {captions.SPREAD}"
-    title, notes = (
-        f"Ours and published, by dataset: {_heading(metric)}",
-        [*_doubts("scores", part), *problems(part)],
-    )
-    rows = by_row(part.rows, columns)
-    table = Table(
-        f"published-{metric}",
-        title,
-        caption + captions.marks(part),
-        header,
-        rows,
-        notes,
-        True,
-        together=2,
-        datasets=part.columns,
-        metric=metric,
-    )
-    return with_divergence(table, part, range(1, len(header), 2))
+    columns = []
+    for column, ours in zip(part.columns, entry_columns(part, lambda cell: _as_published(cell, metric)), strict=True):
+        columns += [ours, [_printed("scores", row, column, metric) for row in part.rows]]
+    title = f"Ours and published, by dataset: {_heading(metric)}"
+    caption = joined(_caption(part, [metric], standing), captions.SPREAD)
+    notes = [*_doubts("scores", part), *problems(part)]
+    table = dataset_table(part, f"published-{metric}", title, caption, columns, notes, " ours", " published")
+    return replace(with_divergence(table, part), detail=True, metric=metric)
 
 
 def _timings(part: Comparison) -> Table:
@@ -132,17 +114,6 @@ def _timings(part: Comparison) -> Table:
     caption = (
         f"From {published.CITATION}. Measured by the authors on an RTX 5060 Ti under the paper protocol (5 folds, one "
         "bag a step, the epoch chosen on the test fold). They do not compare with times from other hardware."
-        + captions.marks(part)
     )
-    header, rows = ["Model", *(column.label for column in part.columns)], by_row(part.rows, columns)
-    return Table(
-        "published-time",
-        "Published milliseconds an epoch",
-        caption,
-        header,
-        rows,
-        _doubts("timings", part),
-        True,
-        datasets=part.columns,
-        lowest_first=header,
-    )
+    title = "Published milliseconds an epoch"
+    return dataset_table(part, "published-time", title, caption, columns, _doubts("timings", part)).as_costs()
