@@ -101,7 +101,7 @@ def execute(args: argparse.Namespace) -> int:
         )
     layout = Layout(
         shown_metrics(settings.metrics, records)[: None if settings.metrics else 1],
-        [row for row in table.rows if (row.model.spec in ours if ours else not row.model.revision.isdecimal())],
+        [row for row in table.rows if (row.model.spec in ours if ours else not row.model.built_in)],
         versus[0] if versus else None,
         renamed(table, _names(args.rename)),
         not args.no_spread,

@@ -23,7 +23,8 @@ def plain_name(name: str) -> str:
 def spec_text(name: str, options: Mapping[str, Any]) -> str:
     """A model with its options, as the command line takes it."""
     values = {key: json.dumps(value) if isinstance(value, list | dict) else value for key, value in options.items()}
-    return name + ":" * bool(values) + ",".join(f"{key}={value}" for key, value in sorted(values.items()))
+    listed = ",".join(f"{key}={value}" for key, value in sorted(values.items()))
+    return f"{name}:{listed}" if listed else name
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:

@@ -145,8 +145,8 @@ def fit_model(
     split, entry = Split(np.arange(len(dataset))), spec.entry
     if (usable := for_task(spec, dataset)) is None:
         raise InputError(f"{entry.name} cannot run under {dataset.task}: {entry.traits.needs_classes}.")
-    if lack := TASKS[dataset.task].lack(dataset, split.train, split.train):
-        raise InputError(f"{dataset.name} has no {lack}.")
+    if missing := TASKS[dataset.task].what_is_missing(dataset, split.train, split.train):
+        raise InputError(f"{dataset.name} has no {missing}.")
     with entry.active():
         build, seen = partial(entry.create, **usable.options), subsample(dataset, max_instances, seed)
         trained = train_fold(build, seen, split, FoldSettings(FAIR, spec.recipe, (seed,)), device, after_epoch)

@@ -27,7 +27,9 @@ def make_splits(dataset: Dataset, settings: RunSettings) -> list[list[Split]]:
         for fold, split in enumerate(splits):
             if settings.select == "val" and len(split.train) and not split.given_validation:
                 split = splits[fold] = with_validation(dataset, split, settings.seed + repeat)
-            missing = TASKS[dataset.task].lack(dataset, split.train, split.test) if len(split.test) else "test bag"
+            missing = (
+                TASKS[dataset.task].what_is_missing(dataset, split.train, split.test) if len(split.test) else "test bag"
+            )
             if missing:
                 raise InputError(f"{dataset.name}: fold {fold} of repeat {repeat} has no {missing}. Use other folds.")
     return repeats

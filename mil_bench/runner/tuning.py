@@ -43,7 +43,7 @@ def _inner_folds(dataset: Dataset, splits: Sequence[Split], fold: int, seed: int
         return [InnerFold(Split(own.train, own.validation), own.validation, (fold, 0, 1))]
 
     def trainable(inner: InnerFold) -> bool:
-        return bool(len(inner.split.train)) and not task.lack(dataset, inner.split.train, inner.split.train)
+        return bool(len(inner.split.train)) and not task.what_is_missing(dataset, inner.split.train, inner.split.train)
 
     tested = np.sort(np.concatenate([split.test for split in splits]))
     if np.array_equal(tested, everything) and len(own.train) + len(own.test) == len(dataset):

@@ -46,7 +46,7 @@ class Task(ABC):
 
     @staticmethod
     @abstractmethod
-    def lack(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
+    def what_is_missing(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
         """What one fold needs in order to be trained and scored, and does not have."""
 
     @staticmethod

@@ -49,7 +49,7 @@ class Classification(Task):
                 )
 
     @staticmethod
-    def lack(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
+    def what_is_missing(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
         missing = np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[train])
         return f"training bag of class {dataset.classes[missing[0]]!r}" if len(missing) else None
 

@@ -43,7 +43,7 @@ class Regression(Task):
         Task.refuse_folds(dataset, folds)
 
     @staticmethod
-    def lack(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
+    def what_is_missing(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
         return None if len(set(dataset.labels[train])) > 1 else "spread in its training bags: their target is constant"
 
     @staticmethod

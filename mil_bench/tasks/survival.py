@@ -67,13 +67,13 @@ class Survival(Task):
         if not (events := int(dataset.labels[:, 1].sum())):
             raise InputError(f"{dataset.name} has no events. Are --event-column and --censored-column mixed up?")
         if events < folds:
+            advice = f" Use --folds {events}." if events > 1 else ""
             raise InputError(
-                f"{dataset.name} has {events} events, so one of {folds} folds would have no comparable pair."
-                + f" Use --folds {events}." * (events > 1)
+                f"{dataset.name} has {events} events, so one of {folds} folds would have no comparable pair.{advice}"
             )
 
     @staticmethod
-    def lack(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
+    def what_is_missing(dataset: Dataset, train: np.ndarray, test: np.ndarray) -> str | None:
         if not dataset.labels[train, 1].any():
             return "events among its training bags"
         if np.isnan(concordance(dataset.labels[test], np.zeros((len(test), 1)))):

@@ -77,7 +77,8 @@ def find_device(name: str) -> torch.device:
 
 def synchronize(device: torch.device) -> None:
     if device.type != "cpu":
-        torch.get_device_module(device).synchronize(*[device] * (device.type == "cuda"))
+        which = [device] if device.type == "cuda" else []  # only CUDA has several
+        torch.get_device_module(device).synchronize(*which)
 
 
 @contextmanager

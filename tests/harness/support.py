@@ -72,8 +72,19 @@ def outcomes(records):
     }
 
 
-def start(arguments, folder, env=None):
-    command = [sys.executable, str(ROOT / "bench.py"), *map(str, arguments)]
+_WITHOUT_A_REPORT = """
+import sys
+sys.path.insert(0, sys.argv.pop(1))
+from mil_bench import cli, report
+report.write_report = lambda *_, **__: []
+sys.exit(cli.main())
+"""
+
+
+def start(arguments, folder, env=None, report=True):
+    """`bench.py` as a process. Drawing a report takes as long as all else in a tiny run."""
+    program = [str(ROOT / "bench.py")] if report else ["-c", _WITHOUT_A_REPORT, str(ROOT)]
+    command = [sys.executable, *program, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on "ignore"
     try:

@@ -26,9 +26,9 @@ class Run:
         table = write_table(folder / "toy.csv", toy_dataset(32))
         self.arguments = ["--datasets", table, "--plugin", TOY_MODELS, "--models", "toy", "--folds", 8, "--epochs", 3]
 
-    def start(self, *more, jobs=1):
+    def start(self, *more, jobs=1, report=False):
         arguments = [*self.arguments, "--device", "cpu", "--jobs", jobs, *more]
-        self.processes.append(start(arguments, self.folder, {"TOY_FOLDER": str(self.folder)}))
+        self.processes.append(start(arguments, self.folder, {"TOY_FOLDER": str(self.folder)}, report))
         return self.processes[-1]
 
     def start_and_hold(self, *more, jobs=2):
@@ -198,7 +198,7 @@ def test_a_full_disk_stops_the_run_and_damages_nothing(run, undisturbed):
 
 def test_two_runs_share_one_folder(run, undisturbed):
     (run.folder / "hold").touch()
-    processes = [run.start(), run.start()]
+    processes = [run.start(report=True), run.start(report=True)]
     wait_until(lambda: len(set(run.started())) == 2 or any(process.poll() is not None for process in processes))
     (run.folder / "hold").unlink()
     for status, output in map(finish, processes):

@@ -87,6 +87,8 @@ def stopped_at(step, error, action, in_drafts=True):
         def call(*arguments, **keywords):
             if not in_drafts and not stopped and (".partial/" in str(arguments[0]) or isinstance(arguments[0], int)):
                 return function(*arguments, **keywords)
+            if function.__name__ == "mkdir" and os.path.isdir(arguments[0]):  # which changes nothing
+                return function(*arguments, **keywords)
             now = next(steps)
             if now == step or (now > step and error is Killed):
                 stopped.append(now)

@@ -106,7 +106,7 @@ def test_the_linear_reference_is_ridge_regression():
 
 def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
     datasets = [outcomes("survival", 120), outcomes("regression", 120), toy_dataset()]
-    models = ["abmil", "clamsb:lr=1e-7", "mind"]
+    models = ["abmil", "clamsb:lr=1e-7,epochs=1", "mind"]
     records = mil_bench.run(datasets, models, folds=2, protocol="tuned", trials=2, **{**QUICK, "epochs": 30})
     assert not any(record.error for record in records)
     assert "mind is left out of survival: its SVM is a classifier" in capsys.readouterr().err
@@ -117,7 +117,7 @@ def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
         "tuned-survival",
     ]
     table = pd.read_csv(reports / "tuned-regression/tables/comparison-rmse.csv", index_col=0)["regression"]
-    assert table.index.tolist() == ["ABMIL", "CLAM-SB (lr=1e-07)§", "ensemble", "constant"]
+    assert table.index.tolist() == ["ABMIL", "CLAM-SB (epochs=1, lr=1e-07)§", "ensemble", "constant"]
     assert table["ABMIL"] < 0.75 * table["constant"]
     assert f"**{table['ABMIL']:.3f}" in (reports / "tuned-regression/tables/comparison-rmse.md").read_text()
     assert pd.read_csv(reports / "tuned-regression/tables/summary-rmse.csv")["Model"][0] == "ABMIL"

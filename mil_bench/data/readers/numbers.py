@@ -62,8 +62,8 @@ def _decimal_mark(table: Table, columns: Sequence[int]) -> str:
     if len(proof) == 2:
         raise InputError(f"{proof[',']} has a decimal comma, but {proof['.']} has a decimal point. Use one of them.")
     settled = next(iter(proof), "." if table.separator == "," else None)
-    for mark in doubt.keys() - {settled}:
-        raise InputError(f"{doubt[mark]} could hold a decimal mark or a thousands separator. {_ASK}")
+    if unsettled := [cell for mark, cell in doubt.items() if mark != settled]:
+        raise InputError(f"{unsettled[0]} could hold a decimal mark or a thousands separator. {_ASK}")
     return settled or "."
 
 

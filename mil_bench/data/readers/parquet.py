@@ -17,7 +17,8 @@ def _spread(path: Path, name: str, vectors: pa.Array) -> list[tuple[str, pa.Arra
     lengths = pc.list_value_length(vectors).fill_null(0).to_numpy()
     width = int(lengths[0])
     check_limit(path, width, "features")
-    for row in np.flatnonzero(lengths != width)[:1]:
+    if (lengths != width).any():
+        row = int((lengths != width).argmax())
         raise InputError(f"{path}, row {row + 1}: {name!r} has {lengths[row]} values, but in row 1 it has {width}.")
     values = vectors.flatten()
     return [(f"{name}[{entry}]", values.take(np.arange(entry, len(values), width))) for entry in range(width)]

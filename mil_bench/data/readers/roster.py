@@ -173,7 +173,8 @@ class Roster:
         meanings: dict[Hashable, int] = {}
         values = np.array([meanings.setdefault(meaning(text), len(meanings)) for text in texts])[codes]
         firsts = self.first_rows[self.bag_of_row]
-        for row in np.flatnonzero(values != values[firsts])[:1]:
+        if (differs := values != values[firsts]).any():
+            row = int(differs.argmax())
             raise InputError(
                 f"{self.where(self.bag_of_row[row])} has two {what}: {texts[codes[firsts[row]]]!r} here, and "
                 f"{texts[codes[row]]!r} on {self.table.place(row)}. The columns were taken as {self._columns}."
