@@ -16,6 +16,7 @@ from mil_bench.cli.report import add_selection, selected
 from mil_bench.common.errors import InputError
 from mil_bench.common.files import write_whole
 from mil_bench.settings.kinds import split_commas
+from mil_bench.settings.protocols import FAIR
 
 if TYPE_CHECKING:
     from mil_bench.store.record import Record
@@ -80,12 +81,12 @@ def execute(args: argparse.Namespace) -> int:
         raise InputError("--split takes family or a number of columns, and is for LaTeX and Markdown.")
     settings = arguments.settings_of(args)
     parts = by_protocol(selected(args))
-    if len(parts) > 1 and "fair" not in parts:
+    if len(parts) > 1 and FAIR.name not in parts:
         raise InputError(
             f"A table has one protocol and one task, and these results have {', '.join(parts)}. "
             "Choose with --protocol or --datasets."
         )
-    records = parts.get("fair") or next(iter(parts.values()))
+    records = parts.get(FAIR.name) or next(iter(parts.values()))
     check_metrics(settings.metrics, {records[0].dataset.task})
     datasets, models = (split_commas(names or []) for names in (args.datasets, args.models))
     cite = args.cite or bool(args.bib)

@@ -1,6 +1,7 @@
 """A dataset: bags of instances, with their labels."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,19 +21,22 @@ if TYPE_CHECKING:
 SPARSE_ABOVE = 0.9  # the share of zeros above which data counts as sparse
 
 
-class Bags(Protocol):
+class Bags(ABC):
     """The feature matrices of a dataset. Must pickle, as it travels to the workers."""
 
     sizes: np.ndarray  # instances in each bag
     width: int
     fingerprint: str  # a hash of the values, whatever form they were stored in
 
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self.sizes)
 
+    @abstractmethod
     def __getitem__(self, index: int) -> np.ndarray:
         """One bag, n×d in float32."""
 
-    def __iter__(self) -> Iterator[np.ndarray]: ...
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
 
 
 def bag_digest(bag: np.ndarray) -> str:
@@ -41,7 +45,7 @@ def bag_digest(bag: np.ndarray) -> str:
     return hashlib.sha256(repr(values.shape).encode() + values.tobytes()).hexdigest()
 
 
-class MemoryBags:
+class MemoryBags(Bags):
     """Bags in memory, each compressed if it is sparse."""
 
     def __init__(self, bags: Iterable[np.ndarray]) -> None:
@@ -60,15 +64,9 @@ class MemoryBags:
         self.fingerprint = digest(self.digests)
         self.nonzeros = np.array(nonzeros)
 
-    def __len__(self) -> int:
-        return len(self._bags)
-
     def __getitem__(self, index: int) -> np.ndarray:
         bag = self._bags[index]
         return bag if isinstance(bag, np.ndarray) else bag.toarray()
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[index] for index in range(len(self)))
 
     def compressed(self, index: int) -> sparse.csr_array:
         """One bag in compressed rows, with no detour through a dense copy."""
@@ -76,21 +74,15 @@ class MemoryBags:
         return sparse.csr_array(bag) if isinstance(bag, np.ndarray) else bag
 
 
-class UncentredBags:
+class UncentredBags(Bags):
     """Bags with their offsets added again, in float64, as a program that loads a file expects them."""
 
     def __init__(self, centred: Bags, offsets: tuple[float, ...]) -> None:
         self.centred, self.offsets = centred, offsets
         self.sizes, self.width, self.fingerprint = centred.sizes, centred.width, centred.fingerprint
 
-    def __len__(self) -> int:
-        return len(self.centred)
-
     def __getitem__(self, index: int) -> np.ndarray:
         return self.centred[index] + np.array(self.offsets)
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[index] for index in range(len(self)))
 
 
 class Coordinates(Protocol):

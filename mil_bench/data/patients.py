@@ -1,6 +1,5 @@
 """Bags that are joined from several slides, as `--bag-per-group` makes one of all a patient's."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,20 +9,14 @@ from mil_bench.common.text import digest
 from mil_bench.data.dataset import Bags, Coordinates, Dataset, MemoryBags
 
 
-class JoinedBags:
+class JoinedBags(Bags):
     def __init__(self, whole: Bags, members: list[np.ndarray]) -> None:
         self.whole, self.members, self.width = whole, members, whole.width
         self.sizes = np.array([whole.sizes[own].sum() for own in members])
         self.fingerprint = digest([whole.fingerprint, [own.tolist() for own in members]])
 
-    def __len__(self) -> int:
-        return len(self.members)
-
     def __getitem__(self, index: int) -> np.ndarray:
         return np.concatenate([self.whole[member] for member in self.members[index]])
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[index] for index in range(len(self)))
 
 
 @dataclass(frozen=True)

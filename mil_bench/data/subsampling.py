@@ -1,6 +1,5 @@
 """`--max-instances`: a seeded subsample of each larger bag, the same for every model, fold and epoch."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from mil_bench.common.text import digest
 from mil_bench.data.dataset import Bags, Coordinates, Dataset
 
 
-class SubsampledBags:
+class SubsampledBags(Bags):
     def __init__(self, whole: Bags, most: int, seed: int) -> None:
         self.whole, self.most, self.seed = whole, most, seed
         self.sizes, self.width = np.minimum(whole.sizes, most), whole.width
@@ -20,14 +19,8 @@ class SubsampledBags:
         size = int(self.whole.sizes[index])
         return np.sort(np.random.default_rng([self.seed, size]).permutation(size)[: self.most])
 
-    def __len__(self) -> int:
-        return len(self.whole)
-
     def __getitem__(self, index: int) -> np.ndarray:
         return self.whole[index][self.kept(index)]
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[index] for index in range(len(self)))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ def _declared_in_format_1() -> dict[str, dict[str, Any]]:
 
 
 def migrate_record(body: dict[str, Any], version: int) -> dict[str, Any]:
-    if version == 1:  # it had no declarations, since its reports knew the built-in models by name
+    if version == 1:  # it had no traits, since its reports knew the built-in models by name
         model = body["model"]
         declared = _declared_in_format_1().get(model["name"], {"groups": [] if model["variant"] else ["all"]})
         names = {"epochs", "batch_size", "lr", "weight_decay"} - {*model["options"], *model["defaults"]}

@@ -4,7 +4,7 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from mil_bench.common.errors import InputError
 from mil_bench.common.text import digest
-from mil_bench.data.dataset import bag_digest
+from mil_bench.data.dataset import Bags, bag_digest
 from mil_bench.data.offsets import Ranges, centred, choose_offsets
 from mil_bench.data.readers.checks import (
     as_float32,
@@ -148,7 +148,7 @@ def _state(path: Path) -> tuple[int, ...]:
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
-class FileBags:
+class FileBags(Bags):
     """Reads a bag from its file each time it is asked for. Building it checks every file, one at a time."""
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
@@ -204,9 +204,6 @@ class FileBags:
         fits = features.shape[1] == self.width  # unless the file has changed
         return as_float32(str(path), centred(features, self.offsets) if fits else features)
 
-    def __len__(self) -> int:
-        return len(self.paths)
-
     def __getitem__(self, index: int) -> np.ndarray:
         path = self.paths[index]
         before = _state(path)
@@ -219,6 +216,3 @@ class FileBags:
             if time.time_ns() - before[0] > _CLOCK_STEP_NS:
                 self._checked[index] = before
         return bag
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[index] for index in range(len(self)))
