@@ -7,6 +7,8 @@ from typing import Any
 from mil_bench.common.errors import InputError, unknown
 from mil_bench.common.values import plain, whole_number
 
+_NEVER_ITS_OWN = ("recipe", "paper_recipe", "paper_options")  # passing one over would train the model otherwise
+
 # Each of these reads one form of value. For any other it raises a ValueError that names the form.
 
 
@@ -113,7 +115,7 @@ class Traits:
                 if value is not None:
                     found[name] = trait["read"](value)
             except ValueError as form:
-                if name in keywords:
+                if name in keywords or name in _NEVER_ITS_OWN:
                     raise InputError(f"{name} must be {form} ({origin}).") from None
         return cls(**found)
 

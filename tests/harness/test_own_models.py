@@ -454,3 +454,11 @@ def test_the_harness_names_no_model():
         "mil_bench/report/published/__init__.py",
         "mil_bench/report/sections/versus_paper.py",
     ]
+
+
+def test_a_recipe_of_another_form_is_not_passed_over():
+    class Stray(mil_bench.MILModel):
+        recipe = ({"lr": 0.1},)
+
+    with pytest.raises(InputError, match="recipe must be a dict"):
+        mil_bench.register("stray")(Stray)
