@@ -1,5 +1,6 @@
 """The committed results are whole, and the committed report and the manual still follow from them."""
 
+import gc
 import lzma
 import re
 import runpy
@@ -37,7 +38,9 @@ def manual_table(start):
 
 @pytest.fixture(scope="module")
 def records():
-    return mil_bench.load_results(RESULTS)
+    loaded = mil_bench.load_results(RESULTS)
+    gc.freeze()  # or the collection after each fold that a test trains would go through them all
+    return loaded
 
 
 @pytest.fixture(scope="module")
