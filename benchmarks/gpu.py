@@ -30,6 +30,7 @@ from measuring import become_worker, milliseconds, show, stepper_for, training_b
 
 from mil_bench import BagSet, Dataset, InputError, list_models, load_dataset, load_results
 from mil_bench.data.dataset import MemoryBags
+from mil_bench.data.splits import stratified_folds
 from mil_bench.model.traits import traits_of
 from mil_bench.prediction.fitted import keep
 from mil_bench.prediction.saving import load_model, save_model
@@ -81,7 +82,7 @@ def gradient(model: torch.nn.Module, bags: BagSet) -> torch.Tensor:
 
 def fold(name: str, device: torch.device) -> None:
     spec, dataset = parse_spec(name, FAIR, {"epochs": 2}), made_up([2, 5, 1, 7] * 6, sparse=False)
-    split, build = FAIR.folds(dataset, 4, 0)[0], partial(spec.entry.create, **spec.options)
+    split, build = stratified_folds(dataset, 4, 0)[0], partial(spec.entry.create, **spec.options)
     trained = train_fold(build, dataset, split, FoldSettings(FAIR, spec.recipe, (0,)), device)
     assert np.isfinite(record_fields(trained, dataset, split, FAIR)["probabilities"]).all()
     fitted = keep(trained, spec.entry, spec.options, spec.recipe, dataset, 0, None)

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from mil_bench import BagSet, Dataset, MILModel
 from mil_bench.data.scaling import fit_scaling
+from mil_bench.data.splits import stratified_folds
 from mil_bench.runner.job import warm_up
 from mil_bench.settings.protocols import FAIR
 from mil_bench.settings.recipe import Recipe
@@ -30,7 +31,7 @@ def become_worker() -> None:
 
 def training_bags(dataset: Dataset, device: torch.device = CPU, *, dense: bool = False, whole: bool = False) -> BagSet:
     """The first `fair` fold's training bags, or with `whole` all the bags."""
-    train = np.arange(len(dataset)) if whole else FAIR.folds(dataset, 5, 3407)[0].train
+    train = np.arange(len(dataset)) if whole else stratified_folds(dataset, 5, 3407)[0].train
     scaling = fit_scaling(dataset.bags, train, standardise=True)
     bags = place(dataset.bags, replace(scaling, sparse=False) if dense else scaling, device)
     return replace(bags.subset(train), labels=dataset.labels[train])

@@ -5,8 +5,7 @@ from mil_bench import registry
 from mil_bench.catalogue.datasets import catalogue
 from mil_bench.data.catalogue import data_folder
 from mil_bench.metrics import METRICS
-from mil_bench.runner import local
-from mil_bench.runner.job import execute
+from mil_bench.runner import job, local
 
 torch.set_num_threads(1)
 
@@ -31,8 +30,8 @@ def own_registry(monkeypatch):
 
 
 def _in_this_process(jobs, devices, workers, timeout=None):
-    for job in jobs:
-        yield execute(job, devices[0], workers)
+    for each in jobs:
+        yield job.execute(each, devices[0], workers)
         torch.set_flush_denormal(False)
 
 
@@ -41,6 +40,7 @@ def no_workers():
     """A worker takes seconds to start, so folds are trained here unless a test asks for `real_workers`."""
     real = local.run_locally
     local.run_locally = _in_this_process
+    job.release_memory = lambda: None  # a full collection after each fold is slow beside all that pytest holds
     return real
 
 
