@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 
 from mil_bench.common.errors import InputError, unknown
 from mil_bench.settings.declaring import Setting, Settings, declared
-from mil_bench.settings.recipe import Training
 from mil_bench.settings.run import SETTINGS, RunSettings
 
 _TYPED = "setting:"  # which keeps settings apart from a command's own flags
@@ -53,15 +52,12 @@ class Parser(argparse.ArgumentParser):
 
 def _add_flag(parser: Any, setting: Setting) -> None:
     """A flag that is not typed is absent from the result, and its value is checked later, as any other is."""
-    default = " ".join(setting.default) if isinstance(setting.default, tuple) else setting.default
-    if setting.name in declared(Training) and setting.key == "always":
-        default = "the protocol's, or the model's own"
     how: dict[str, Any] = {"action": setting.kind.action, "default": argparse.SUPPRESS, "dest": _TYPED + setting.name}
     if setting.kind.action != "store_true":
         how |= {"metavar": setting.kind.metavar, "type": setting.kind.from_text}
     if setting.kind.action == "extend":
         how["nargs"] = "+"
-    parser.add_argument(setting.flag, help=f"{setting.help} (default: {default})" if default else setting.help, **how)
+    parser.add_argument(setting.flag, help=setting.described, **how)
 
 
 def typed(args: argparse.Namespace) -> dict[str, Any]:

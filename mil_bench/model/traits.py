@@ -1,7 +1,7 @@
 """What a model declares about itself. Its records carry much of this, so a report needs no model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from mil_bench.common.errors import InputError, unknown
@@ -127,4 +127,6 @@ def traits_of(model: object) -> Traits:
 
 def give_traits(model: object, traits: Traits) -> None:
     """They are kept apart from the model's attributes, whose names are its own to use: `self.grid` may be a layer."""
-    vars(model)["_traits"] = traits
+    # A constructor may set these three by its options, as only the trainer reads them.
+    own = {name: vars(model).get(name) for name in ("gradient_steps", "transductive", "max_instances")}
+    vars(model)["_traits"] = replace(traits, **{name: value for name, value in own.items() if isinstance(value, int)})

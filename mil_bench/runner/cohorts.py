@@ -54,6 +54,10 @@ def _without_evidence(dataset: Dataset) -> Dataset:
     return replace(dataset, origin=Origin(), external=dataset.external and _without_evidence(dataset.external))
 
 
+def _without_none(table: Table) -> Table:
+    return {name: value for name, value in table.items() if value is not None}
+
+
 def _tables(settings: RunSettings) -> list[tuple[str | None, Table]]:
     """For each dataset, the name that the user gave it, if any, and its table. Its own flags beat the run's."""
     shared, sources = settings.given_of(Reading, ExternalCohort), settings.datasets
@@ -64,9 +68,9 @@ def _tables(settings: RunSettings) -> list[tuple[str | None, Table]]:
     tables: list[tuple[str | None, Table]] = []
     for name, own in sources.items():
         if "path" in own:
-            tables.append((str(name), {"path": own["path"], **shared, **own}))
+            tables.append((str(name), _without_none({"path": own["path"], **shared, **own})))
         else:
-            tables += [(None, {"path": path, **shared, **own}) for path in expand_datasets([name])]
+            tables += [(None, _without_none({"path": path, **shared, **own})) for path in expand_datasets([name])]
     return tables
 
 

@@ -10,7 +10,6 @@ from mil_bench.catalogue.datasets import catalogue
 from mil_bench.data.dataset import Dataset
 from mil_bench.runner.job import Job, Outcome
 from mil_bench.store.folder import REFERENCE, load_timings
-from mil_bench.store.record import Record
 
 _TRUSTED_SECONDS = 3.0  # a pace counts fully only after some expected seconds, as a first fold also loads libraries
 
@@ -44,10 +43,6 @@ def in_order(jobs: list[Job]) -> list[Job]:
     return sorted(longest, key=lambda job: id(job) not in samples)
 
 
-def _cell(record: Record) -> tuple[str, str]:
-    return record.model.spec, record.dataset.name
-
-
 class Forecast:
     """The time left: what is expected of the waiting folds, times the pace of the finished ones like them."""
 
@@ -57,11 +52,11 @@ class Forecast:
         self._expected: dict[tuple[str, ...], float] = defaultdict(float)
         self._to_do: dict[tuple[str, str], float] = defaultdict(float)
         for job in jobs:
-            self._to_do[_cell(job.record)] += job.cost
+            self._to_do[job.record.owner] += job.cost
 
     def finish(self, outcome: Outcome) -> None:
         job = self.waiting.pop(outcome.record.place)
-        cell = _cell(job.record)
+        cell = job.record.owner
         self._to_do[cell] -= job.cost
         for kin in [cell[:1], cell] if outcome.record.error else [(), cell[:1], cell]:
             self._spent[kin] += outcome.seconds
@@ -75,7 +70,7 @@ class Forecast:
         return pace
 
     def seconds_for(self, job: Job) -> float:
-        return job.cost * self._pace(_cell(job.record))
+        return job.cost * self._pace(job.record.owner)
 
     def seconds_left(self, workers: int) -> float:
         total = sum(cost * self._pace(cell) for cell, cost in self._to_do.items())

@@ -18,11 +18,6 @@ from mil_bench.store.record import Purpose, Record
 log = logging.getLogger(__name__)
 
 
-def owner(record: Record) -> tuple[str, str]:
-    """A model on a dataset: the cell of a fold, together with the trials of its tuning."""
-    return record.model.spec, record.dataset.name
-
-
 class Results:
     """Under --rerun, the new folds and models of an `owner` gather in a draft, and replace the stored ones at once."""
 
@@ -98,7 +93,7 @@ class Results:
     def save(self, record: Record, model: tuple[bytes, bytes] | None) -> None:
         folder = self.folder
         if record.model.spec in self.rerun:
-            folder, trained = self._drafts.setdefault(owner(record), (new_draft(self.folder), []))
+            folder, trained = self._drafts.setdefault(record.owner, (new_draft(self.folder), []))
             trained.append(record)
         if model:
             with written_together(folder) as draft:
@@ -109,7 +104,7 @@ class Results:
             store.save(self.folder if record.error else folder, record)
 
     def saved_model(self, record: Record) -> tuple[bytes, bytes]:
-        folder, _ = self._drafts.get(owner(record), (self.folder, []))
+        folder, _ = self._drafts.get(record.owner, (self.folder, []))
         return read_model(store.model_folder(folder, record))
 
     def publish_draft(self, of: tuple[str, str]) -> None:

@@ -1,7 +1,7 @@
 """Getting cells done: take the folds that are stored, have the workers train the rest, and store those."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from mil_bench.runner.cell import Cell
 from mil_bench.runner.forecast import in_order
 from mil_bench.runner.job import Job, Running
 from mil_bench.runner.progress import RunProgress, say
-from mil_bench.runner.results import Results, owner
+from mil_bench.runner.results import Results
 from mil_bench.runner.tuning import TunedFold, is_settled
 from mil_bench.runner.workers import Workers
 from mil_bench.store.record import Place, Record
@@ -36,12 +36,10 @@ class Runner:
     def train(self, cells: Iterable[Cell], unit: str = "folds") -> list[Record]:
         """A record for each fold of these cells."""
         with self.results.drafting():
-            return list(self._train(cells, unit, self.results.publish_draft).values())
+            return list(self._train(cells, unit, publish=True).values())
 
-    def _train(
-        self, cells: Iterable[Cell], unit: str, when_whole: Callable[[tuple[str, str]], None] | None = None
-    ) -> dict[Place, Record]:
-        """`when_whole` is called with each owner as the last of its folds is done."""
+    def _train(self, cells: Iterable[Cell], unit: str, publish: bool = False) -> dict[Place, Record]:
+        """With `publish`, a rerun replaces an owner's stored folds as soon as the last of its new ones is done."""
         # Two specs can name one computation, as `abmil` and `abmil:lr=` its own rate do.
         planned: dict[Place, Job] = {}
         for job in (cell.job(fold) for cell in cells for fold in cell.folds):
@@ -59,7 +57,7 @@ class Runner:
         self._announce([job.record for job in planned.values()], [job.record for job in pending], unit)
         if pending:
             check_writable(self.results.folder)
-            pending, left = in_order(pending), Counter(owner(job.record) for job in pending)
+            pending, left = in_order(pending), Counter(job.record.owner for job in pending)
             with (
                 RunProgress(pending, self.workers.count, self.results.folder / "run.log", self.quiet) as progress,
                 closing(self.workers.train(pending)) as outcomes,
@@ -71,9 +69,9 @@ class Runner:
                     self.results.save(outcome.record, outcome.model)
                     records[outcome.record.place] = outcome.record
                     progress.advance(outcome)
-                    left[owner(outcome.record)] -= 1
-                    if when_whole and not left[owner(outcome.record)]:
-                        when_whole(owner(outcome.record))
+                    left[outcome.record.owner] -= 1
+                    if publish and not left[outcome.record.owner]:
+                        self.results.publish_draft(outcome.record.owner)
         return {place: record for place, record in records.items() if record}
 
     def tune(self, folds: Iterable[TunedFold]) -> list[Record]:
@@ -107,6 +105,6 @@ class Runner:
             kept = winner.keep_models and not record.error
             self.results.save(record, self.results.saved_model(fits[winner.record(fold.fold).place]) if kept else None)
             records.append(record)
-        for each in dict.fromkeys(map(owner, records)):
+        for each in dict.fromkeys(record.owner for record in records):
             self.results.publish_draft(each)
         return records

@@ -22,7 +22,7 @@ def with_paths(table: Mapping[str, Any], change: Callable[[str], str], is_path: 
     """
 
     def changed(name: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and name == "datasets":
             return {key: with_paths(own, change, is_path) for key, own in value.items()}
         if isinstance(value, list):
             return [changed(name, each) for each in value]
@@ -55,6 +55,14 @@ def _keywords(table: Any, where: str) -> dict[str, Any]:
     found = {name.lower().lstrip("-").replace("-", "_"): value for name, value in table.items()}
     if len(found) < len(table):
         raise InputError(f"{where} gives one setting twice, in two spellings.")
+    for name, value in found.items():
+        if isinstance(value, dict) and name != "datasets":
+            raise InputError(
+                f"{where} has the table [{name}]. Put flags at the top, and each dataset in [datasets.NAME]."
+            )
+        if name in SETTINGS and type(value) in (str, int):
+            with suppress(ValueError):  # as the flag would read it, so that "5" is 5
+                found[name] = SETTINGS[name].kind.from_text(value)
     return found
 
 
@@ -77,16 +85,8 @@ def _datasets(given: Any, folder: Path) -> Any:
 
 def _settings(document: dict[str, Any], folder: Path) -> dict[str, Any]:
     config = _keywords(document, "It")
-    for name, value in config.items():
-        if isinstance(value, dict) and name != "datasets":
-            raise InputError(f"It has the table [{name}]. Put flags at the top, and each dataset in [datasets.NAME].")
     if "datasets" in config:
         config["datasets"] = _datasets(config["datasets"], folder)
-
-    for name, value in config.items():
-        if isinstance(value, str) and name in SETTINGS:
-            with suppress(ValueError):  # a number in quotation marks
-                config[name] = SETTINGS[name].kind.from_text(value)
 
     def is_beside(name: str, value: str) -> bool:
         if _exists(name, value) and not _exists(name, folder / value):

@@ -26,10 +26,20 @@ class Setting:
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
 
+    @property
+    def described(self) -> str:
+        """Its help, with its default."""
+        default = " ".join(self.default) if isinstance(self.default, tuple) else self.default
+        if self.per_model and self.key == "always":
+            default = "the protocol's, or the model's own"
+        return f"{self.help} (default: {default})" if default else self.help
+
     def read(self, value: Any) -> Any:
         """The value in its usual form. Raises InputError if the setting cannot take it."""
         if value is None or (type(value) is type(self.default) and value == self.default):
             return value
+        if value is False and self.default in (None, ()):
+            return self.default
         if isinstance(value, bool) and self.kind.action != "store_true":
             raise InputError(f"{self.flag} takes a value, not {value!r}.")
         return self.kind.read(self.flag if self.help else self.name, value)
@@ -51,7 +61,8 @@ def checked(given: Mapping[str, Any], known: Mapping[str, Setting]) -> dict[str,
     for name in given:
         if name not in known:
             raise unknown("setting", name, known)
-    return {name: known[name].read(value) for name, value in given.items() if value is not None}
+    values = {name: known[name].read(value) for name, value in given.items()}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 TASK_NAMES = ("classification", "regression", "survival")
 
 
+def _doubt_names(flag: str, value: object) -> list[str]:
+    return str(TEXT.read(flag, value)).lower().replace("_", "-").replace(",", " ").split() if value else []
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reading(Settings):
     """How files are read. These are keywords of `load_dataset` too. A key covers them through the data."""
@@ -40,7 +44,9 @@ class Reading(Settings):
         None, TEXT, "for survival: 1 where the event was seen", excludes=("censored_column",)
     )
     censored_column: str | None = setting(None, TEXT, "for survival: 1 where it was not", excludes=("event_column",))
-    accept: Sequence[str] = setting((), NAMES, "go on despite these doubts; every table then says so")
+    accept: Sequence[str] = setting(
+        (), replace(NAMES, read=_doubt_names), "go on despite these doubts; every table then says so"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,10 @@ class Training(Settings):
         "hazards", one_of(["hazards", "cox"]), "discrete hazards, or Cox's loss", task="survival", changes_cost=False
     )
     precision: str = setting(
-        "float32", one_of(["float32", "bf16"]), "of the large products in training", needs_gradient_steps=True
+        "float32",
+        one_of(["float32", "bf16"]),
+        "the number format of large products in training",
+        needs_gradient_steps=True,
     )
 
 

@@ -26,7 +26,8 @@ def _datasets(flag: str, value: Any) -> Any:
     for name, own in value.items():
         table = dict(own) if isinstance(own, Mapping) else {"path": own}
         path = {"path": table.pop("path")} if "path" in table else {}
-        tables[name] = path | checked(table, PER_DATASET)
+        cancelled = {key: None for key, each in table.items() if each is None}  # although the run has it
+        tables[name] = path | checked(table, PER_DATASET) | cancelled
     return tables
 
 
@@ -57,14 +58,21 @@ class Evaluation(Settings):
     """How the bags are split, and which epoch is scored."""
 
     protocol: str = setting(
-        "fair", one_of(PROTOCOLS), "tuned nests a search, and paper picks epochs on the test fold", key="never"
+        "fair",
+        one_of(PROTOCOLS),
+        "the folds, recipe and choice of epoch; only paper picks on the test fold",
+        key="never",
     )
     trials: int = setting(
         4, whole(1, 1000), "settings that each model tries under tuned", key="never", changes_cost=False
     )
-    folds: int = setting(5, whole(2), "of the cross-validation", key="always", excludes=("splits",), changes_cost=False)
-    repeats: int = setting(1, whole(1, 1000), "of it, each with the next seed", key="never", excludes=("splits",))
-    seed: int = setting(DEFAULT_SEED, SEED, "of the folds and of training", key="always", changes_cost=False)
+    folds: int = setting(
+        5, whole(2), "folds of the cross-validation", key="always", excludes=("splits",), changes_cost=False
+    )
+    repeats: int = setting(
+        1, whole(1, 1000), "cross-validations, each with the next seed", key="never", excludes=("splits",)
+    )
+    seed: int = setting(DEFAULT_SEED, SEED, "the seed of all random choices", key="always", changes_cost=False)
     splits: str | None = setting(
         None,
         FILE,
@@ -197,11 +205,13 @@ def takes_keywords(
             first = inspect.signature(Choice).bind_partial(*arguments).arguments
             return function(RunSettings.of(**first, **keywords))
 
+        # Giving one of these is a choice even at its default, so a program that passes the defaults on must pass None.
+        unset = {*declared(Training), "trials", "folds", "repeats", "select"}
         parameters = [
-            each.replace(default=None if each.name in declared(Training) else each.default, annotation=each.empty)
+            each.replace(default=None) if each.name in unset else each
             for each in inspect.signature(signature).parameters.values()
         ]
-        lines = "".join(f"\n    {name}: {each.help}" for name, each in SETTINGS.items())
+        lines = "".join(f"\n    {name}: {each.described}" for name, each in SETTINGS.items())
         vars(with_keywords)["__signature__"] = inspect.Signature(parameters)
         with_keywords.__doc__ = f"{function.__doc__}{lines}"
         return with_keywords

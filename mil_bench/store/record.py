@@ -172,6 +172,11 @@ class Record:
         """What tells this fold from all others."""
         return self.section, self.dataset.name, self.model.name, self.key, self.repeat, self.fold
 
+    @property
+    def owner(self) -> tuple[str, str]:
+        """Its model and dataset, which a tuned cell shares with its trials."""
+        return self.model.spec, self.dataset.name
+
     def trained_as(self, other: "Record") -> "Record":
         """This planned fold, with what training gave in the other."""
         record = replace(self, **{name: getattr(other, name) for name in _TRAINED})

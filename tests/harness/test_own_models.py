@@ -374,13 +374,13 @@ def test_a_model_may_use_the_name_of_a_trait_for_its_own_ends(base):
     @mil_bench.register("own")
     class Own(base):
         groups = 4
-        recipe = "soup"
+        caveats = 0.5
 
         def __init__(self, in_dim, num_classes):
             super().__init__(in_dim, num_classes)
             self.graph = nn.Linear(2, self.groups)
             self.register_buffer("grid", torch.ones(2))
-            assert self.graph(self.grid).shape == (4,) and self.recipe == "soup"
+            assert self.graph(self.grid).shape == (4,) and self.caveats == 0.5
 
     assert traits_of(mil_bench.create_model("own", 3, 2)) == Traits(display_name="own")
 
@@ -462,3 +462,16 @@ def test_a_recipe_of_another_form_is_not_passed_over():
 
     with pytest.raises(InputError, match="recipe must be a dict"):
         mil_bench.register("stray")(Stray)
+
+
+def test_a_constructor_may_turn_gradient_steps_off(own_registry):
+    @mil_bench.register("still")
+    class Still(mil_bench.MILModel):
+        def __init__(self, in_dim, num_classes, steps=True):
+            super().__init__()
+            self.gradient_steps = steps
+
+    assert [traits_of(mil_bench.create_model("still", 2, 2, steps=on)).gradient_steps for on in (True, False)] == [
+        True,
+        False,
+    ]

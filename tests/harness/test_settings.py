@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 import mil_bench
-from harness.support import ROOT
+from harness.support import ROOT, toy_dataset, write_table
 from mil_bench.cli import main
-from mil_bench.settings.config import beneath
-from mil_bench.settings.run import SETTINGS
+from mil_bench.runner.cohorts import load_cohorts
+from mil_bench.settings.config import beneath, read_config
+from mil_bench.settings.recipe import Training
+from mil_bench.settings.run import SETTINGS, RunSettings
 
 FIELD = '    patience_steps: int = setting(0, whole(1), "a new setting", per_model=True)\n'
 SCRIPT = """
@@ -70,3 +72,32 @@ def test_the_map_names_every_package():
     packages = [path.parent for path in (ROOT / "mil_bench").glob("*/__init__.py")]
     page = Path(ROOT, "CONTRIBUTING.md").read_text()
     assert [package.name for package in packages if f"{package.name}/`" not in page] == []
+
+
+def test_a_config_is_read_as_flags_are(tmp_path):
+    (tmp_path / "c.toml").write_text(
+        'lr = 1\nfolds = "3"\naccept = "Label_Copy row-counter"\n[datasets.a]\nposition-columns = "2"'
+    )
+    expected = {
+        "lr": 1.0,
+        "folds": 3,
+        "accept": ["label-copy", "row-counter"],
+        "datasets": {"a": {"position_columns": 2}},
+    }
+    assert repr(read_config(tmp_path / "c.toml")) == repr(expected)
+    (tmp_path / "c.toml").write_text("[datasets.a]\nfoo = {a = 1}")
+    with pytest.raises(mil_bench.InputError, match=r"datasets.a has the table \[foo\]"):
+        read_config(tmp_path / "c.toml")
+
+
+def test_a_datasets_none_cancels_a_setting_of_the_run(tmp_path):
+    path = write_table(tmp_path / "t.csv", toy_dataset(), site="north")
+    datasets = {"own": {"path": path, "group_column": None}, "shared": path}
+    own, shared = load_cohorts(RunSettings.of(datasets=datasets, group_column="site", splits=False))[0]
+    assert (own.groups, set(shared.groups)) == (None, {"north"})
+
+
+def test_the_defaults_of_the_signature_can_be_passed_on():
+    defaults = {name: each.default for name, each in inspect.signature(mil_bench.run).parameters.items()}
+    settings = RunSettings.of(**defaults | {"splits": "s.csv"})
+    assert (settings.names_folds, settings.given_of(Training)) == (False, {})
