@@ -128,5 +128,6 @@ def traits_of(model: object) -> Traits:
 def give_traits(model: object, traits: Traits) -> None:
     """They are kept apart from the model's attributes, whose names are its own to use: `self.grid` may be a layer."""
     # A constructor may set these three by its options, as only the trainer reads them.
-    own = {name: vars(model).get(name) for name in ("gradient_steps", "transductive", "max_instances")}
-    vars(model)["_traits"] = replace(traits, **{name: value for name, value in own.items() if isinstance(value, int)})
+    names = ("gradient_steps", "transductive", "max_instances")
+    own: dict[str, Any] = {name: value for name in names if isinstance(value := vars(model).get(name), int)}
+    vars(model)["_traits"] = replace(traits, **own)
