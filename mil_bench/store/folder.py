@@ -166,7 +166,8 @@ class FolderIndex:
         start = f"{slug(planned.model.name)}-"
         paths = [each for each in self._listings[path.parent] if each.name.startswith(start)]
         found = [*(self._read(each) for each in paths if planned.key not in each.name), *self._packed(path).values()]
-        return [each for each in found if each and each.key != planned.key and each.model.spec == planned.model.spec]
+        others = [each for each in found if each and each.model.name == planned.model.name and each.key != planned.key]
+        return [each for each in others if each.model.spec == planned.model.spec]
 
     def remove(self, records: Iterable[Record]) -> None:
         packed = defaultdict(list)

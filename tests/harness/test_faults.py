@@ -1,5 +1,7 @@
 """Real processes, killed, interrupted, starved and raced. The same command must then end as an undisturbed one."""
 
+import io
+import logging
 import os
 import resource
 import shutil
@@ -8,13 +10,13 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 
 import psutil
 import pytest
 
 from harness.support import ROOT, TOY_MODELS, finish, is_running, outcomes, start, toy_dataset, wait_until, write_table
-from mil_bench import load_results
+from mil_bench import load_results, registry
 from mil_bench.cli import main
 
 
@@ -30,6 +32,19 @@ class Run:
         arguments = [*self.arguments, "--device", "cpu", "--jobs", jobs, *more]
         self.processes.append(start(arguments, self.folder, {"TOY_FOLDER": str(self.folder)}, report))
         return self.processes[-1]
+
+    def here(self, *more, jobs=1):
+        """The status and output of the command in this process, which saves starting one."""
+        output = io.StringIO()
+        with pytest.MonkeyPatch.context() as patch, redirect_stdout(output), redirect_stderr(output):
+            patch.chdir(self.folder)
+            patch.setenv("TOY_FOLDER", str(self.folder))
+            patch.setattr("mil_bench.runner.run.write_report", lambda *_, **__: [])
+            patch.setattr(logging.root, "handlers", [logging.StreamHandler(output)])
+            registry.list_models()
+            patch.setattr(registry.names, "entries", dict(registry.names.entries))
+            status = main(list(map(str, [*self.arguments, "--device", "cpu", "--jobs", jobs, *more])))
+        return status, output.getvalue()
 
     def start_and_hold(self, *more, jobs=2):
         """Returns when three folds are stored and the workers are inside the next."""
@@ -50,7 +65,7 @@ class Run:
         """Run the command again: it keeps what is stored, does only the rest, and ends with the expected scores."""
         (self.folder / "hold").unlink(missing_ok=True)
         stored, before = self.files(), len(self.started())
-        status, output = finish(self.start())
+        status, output = self.here()
         assert status == 0 and "damaged" not in output, output
         assert stored.items() <= self.files().items()
         assert len(self.started()) - before == 8 - len(stored)
@@ -71,7 +86,7 @@ def run(tmp_path):
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     run = Run(tmp_path_factory.mktemp("undisturbed"))
-    status, output = finish(run.start())
+    status, output = run.here()
     assert status == 0, output
     return outcomes(load_results(run.results))
 
@@ -96,7 +111,7 @@ def test_a_killed_rerun_loses_no_fold_and_no_model(run):
     def stored():
         return {path: path.read_bytes() for path in run.results.glob("[!.]*/**/*") if path.is_file()}
 
-    assert finish(run.start("--keep-models"))[0] == 0
+    assert run.here("--keep-models")[0] == 0
     before, records = stored(), load_results(run.results)
     (run.folder / "started").unlink()
     (run.folder / "hold").touch()
@@ -118,9 +133,9 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.glob("*.json")] == ["old"]
 
 
-def test_a_fold_whose_worker_dies_is_tried_again(run, undisturbed):
+def test_a_fold_whose_worker_dies_is_tried_again(run, undisturbed, real_workers):
     (run.folder / "die").touch()
-    status, output = finish(run.start())
+    status, output = run.here()
     assert status == 0 and "A worker died" in output, output
     assert outcomes(load_results(run.results)) == undisturbed
 
@@ -133,8 +148,8 @@ def test_a_worker_that_has_grown_is_replaced_without_a_word(run, undisturbed):
     assert outcomes(load_results(run.results)) == undisturbed
 
 
-def test_a_fold_that_always_kills_its_worker_fails_alone(run):
-    status, output = finish(run.start("--models", "faulty:fault=killed", "--folds", 2, jobs=2))
+def test_a_fold_that_always_kills_its_worker_fails_alone(run, real_workers):
+    status, output = run.here("--models", "faulty:fault=killed", "--folds", 2, jobs=2)
     assert status == 1 and "Traceback (" not in output, output
     errors = [(record.model.name, (record.error or "")[:21]) for record in load_results(run.results)]
     assert errors == [("faulty", "its worker died twice")] * 2 + [("toy", "")] * 2
@@ -166,21 +181,21 @@ def test_a_fold_that_hangs_is_named_once_stopped_and_tried_again(run, monkeypatc
     assert [job.record.model.name for job in again] == ["faulty"] * 2
 
 
-def test_a_worker_whose_device_broke_is_replaced(run, undisturbed):
+def test_a_worker_whose_device_broke_is_replaced(run, undisturbed, real_workers):
     (run.folder / "poison").touch()
-    status, output = finish(run.start())
+    status, output = run.here()
     assert status == 1 and "failed in 1 of its folds" in output and "illegal memory access" in output, output
     assert len(set(run.started())) == 2
     assert sum(own == undisturbed[fold] for fold, own in outcomes(load_results(run.results)).items()) == 7
 
 
-def test_a_fold_that_runs_out_of_device_memory_is_tried_alone_and_once(run, undisturbed):
+def test_a_fold_that_runs_out_of_device_memory_is_tried_alone_and_once(run, undisturbed, real_workers):
     (run.folder / "crowded").touch()
-    status, output = finish(run.start())
+    status, output = run.here()
     assert status == 0 and "2 of the folds ran out" in output, output
     assert len(set(run.started()[:8])) == 1 and len(set(run.started())) == 3  # the others' worker has ended by then
     assert outcomes(load_results(run.results)) == undisturbed
-    status, output = finish(run.start("--models", "faulty:fault=gpu-memory", "--folds", 2, "--results", "other"))
+    status, output = run.here("--models", "faulty:fault=gpu-memory", "--folds", 2, "--results", "other")
     assert status == 1 and output.count("Trying each alone") == 1 and "failed in 2 of its folds" in output, output
 
 
@@ -280,9 +295,9 @@ def test_a_tuned_run_on_a_cluster_resumes_and_gives_local_scores(run, cluster):
     process = run.start_and_hold(*flags, "--scheduler", cluster[0])
     process.kill()
     (run.folder / "hold").unlink()
-    status, output = finish(run.start(*flags, "--scheduler", cluster[0]))
+    status, output = run.here(*flags, "--scheduler", cluster[0])
     assert status == 0 and "9 fits of their trials: 0 already" not in output and "9 fits" in output, output
-    assert finish(run.start(*flags, "--results", "local"))[0] == 0
+    assert run.here(*flags, "--results", "local")[0] == 0
     tuned = [[r for r in load_results(folder) if r.tuning] for folder in (run.results, run.folder / "local")]
     assert len(tuned[0]) == 3 and outcomes(tuned[0]) == outcomes(tuned[1])
 
@@ -292,7 +307,7 @@ def test_a_cluster_drops_a_worker_whose_device_broke_and_says_when_none_is_left(
 ):
     address, workers = cluster
     (run.folder / "poison").touch()
-    status, output = finish(run.start("--scheduler", address))
+    status, output = run.here("--scheduler", address)
     assert status == 1 and "failed in 1 of its folds" in output, output
     (survivor,) = [process for process in workers.values() if process.poll() is None]
 
