@@ -90,6 +90,15 @@ class Coordinates(Protocol):
         """The n×2 positions of one bag's instances, or None if it has none."""
 
 
+@dataclass(frozen=True)
+class RowCount:
+    """What became of the entries that a table lists. Those that were not left out are used."""
+
+    unit: str  # what is counted, in the plural: "rows", or "bags" for a table of instances
+    listed: int
+    left_out: dict[str, int]  # by reason, which reads on from a number, as in "with no feature file"
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     name: str
@@ -109,11 +118,15 @@ class Dataset:
     group_column: str = ""  # for captions
     slides: tuple[dict[str, int], ...] | None = None  # of bags made of several slides: each one's id and size
     dropped: tuple[str, ...] = ()  # the ids of bags that were left out, which a file of splits may still name
+    rows: RowCount | None = None  # of a user's table
     splits: Path | None = None  # its own folds
+    scores_validation: bool = False  # its own folds have no test side, so the one called val is scored
+    unknown_in_split: int = 0  # the names in its own folds that its table lacks, under --drop-missing
     external: "Dataset | None" = None  # a second cohort, on which each fold's model is scored too
     source: dict[str, Any] | None = None  # its part of a config that may be shared, so with no absolute path
     given_folds: "list[list[Split]] | None" = None  # [repeat][fold], once `splits` has been read
     positive_known: bool = True  # False for two classes whose names do not tell which is the positive one
+    order_given: bool = False  # whether the user put the classes in order
     offsets: tuple[float, ...] | None = None  # what was subtracted from each feature; see offsets.py
     ties: tuple[tuple[str, str], ...] = ()  # the ids of bags that share a fold although their groups differ
     slide_digests: tuple[tuple[str, ...], ...] = ()  # of the slides that each bag was joined from

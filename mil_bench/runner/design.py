@@ -1,5 +1,6 @@
 """A dataset's folds, and what its records say of how they came about."""
 
+from dataclasses import asdict
 from typing import Any
 
 from mil_bench.common.errors import InputError
@@ -67,6 +68,14 @@ def describe_design(dataset: Dataset) -> dict[str, Any]:
         design["source"] = source
     if shared := len(parted_groups(dataset, dataset.given_folds or [])):
         design["shared_groups"] = shared
+    if dataset.rows:
+        design["rows"] = asdict(dataset.rows)
+    if dataset.scores_validation:
+        design["scores_validation"] = True
+    if dataset.unknown_in_split:
+        design["unknown_in_split"] = dataset.unknown_in_split
+    if dataset.order_given:
+        design["order_given"] = True
     if not dataset.positive_known:
         design["positive_unknown"] = True
     return design

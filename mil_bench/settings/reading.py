@@ -1,12 +1,12 @@
 """How to read a user's file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from mil_bench.common.errors import InputError
 from mil_bench.settings.declaring import Settings, setting
-from mil_bench.settings.kinds import FILE, FOLDER, NAMES, SWITCH, TEXT, one_of, whole
+from mil_bench.settings.kinds import FILE, FOLDER, NAMES, SWITCH, TEXT, Kind, listed, one_of, whole
 
 if TYPE_CHECKING:
     from mil_bench.data.offsets import Features
@@ -18,11 +18,26 @@ def _doubt_names(flag: str, value: object) -> list[str]:
     return str(TEXT.read(flag, value)).lower().replace("_", "-").replace(",", " ").split() if value else []
 
 
+def _conditions(flag: str, value: object) -> list[str]:
+    """Texts of the form COLUMN=A,B. A program may also give a dict from columns to values."""
+    if isinstance(value, Mapping):
+        return [f"{column}={TEXT.read(flag, wanted)}" for column, wanted in value.items()]
+    conditions = [str(each) for each in listed(value)]
+    for condition in conditions:
+        if not condition.partition("=")[0].strip() or "=" not in condition:
+            raise InputError(f"{flag} takes COLUMN=A,B, as in site=lung, not {condition!r}.")
+    return conditions
+
+
+CONDITIONS = Kind(_conditions, "COLUMN=A,B", action="extend")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reading(Settings):
     """How files are read. These are keywords of `load_dataset` too. A key covers them through the data."""
 
     features: str | None = setting(None, FOLDER, "the folder of feature files for a table of bags")
+    instance_labels: str | None = setting(None, FOLDER, "a folder with an array of patch labels for each bag")
     bag_column: str | None = setting(None, TEXT, "the column that names each bag")
     label_column: str | None = setting(None, TEXT, "the column of bag labels")
     group_column: str | None = setting(None, TEXT, "the column of patients or other groups")
@@ -37,6 +52,11 @@ class Reading(Settings):
     slide_table: str | None = setting(None, FILE, "a table of each patient's slides")
     bag_per_group: bool = setting(False, SWITCH, "make one bag of each patient's slides")
     drop_unlabelled: bool = setting(False, SWITCH, "leave out bags whose label is missing")
+    where: Sequence[str] = setting((), CONDITIONS, "keep the rows that have one of these values; may be repeated")
+    classes: str | None = setting(None, replace(TEXT, metavar="A,B"), "keep these classes, in this order")
+    drop_missing: bool = setting(
+        False, SWITCH, "leave out rows with no feature file, and names in a split that the table lacks"
+    )
     drop_empty: bool = setting(False, SWITCH, "leave out feature files with no instances")
     task: str | None = setting(None, one_of(TASK_NAMES), "regression, for a numeric label")
     time_column: str | None = setting(None, TEXT, "for survival: the times; of a,b the first that is set")
@@ -52,6 +72,7 @@ class Reading(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(Reading):
     like: "Features | None" = None  # for new bags: the features of training
+    other_features: tuple[str, ...] = ()  # the folders of other encoders: a slide that one of them lacks is missing
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,11 +14,12 @@ from mil_bench.data.dataset import Bags, Dataset, MemoryBags
 from mil_bench.data.offsets import as_field
 from mil_bench.data.origin import Origin
 from mil_bench.data.patients import JoinedBags, JoinedCoordinates
-from mil_bench.data.readers.checks import check_limit, listing, reading
+from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import FILE_NAMES, SLIDE_PATH_NAMES, Roles, find_roles, header_keys
 from mil_bench.data.readers.feature_files import FileBags
+from mil_bench.data.readers.feature_folders import feature_files, files_by_id
 from mil_bench.data.readers.formats import read_table
-from mil_bench.data.readers.names import FILE_IN_FOLDER, SUFFIXES, bare_name, listed_slides
+from mil_bench.data.readers.names import SUFFIXES, bare_name, listed_slides
 from mil_bench.data.readers.roster import Roster
 from mil_bench.data.readers.table import Table, name_key, text_column
 from mil_bench.settings.reading import ReadOptions
@@ -38,32 +39,11 @@ def file_column(table: Table) -> int | None:
     return None
 
 
-def _feature_files(folder: Path, endings: tuple[str, ...] = SUFFIXES) -> dict[str, list[Path]]:
-    """The files of a folder by their stem. CLAM keeps them one level down, and Owkin as <slide>/features.npy."""
-    files: defaultdict[str, list[Path]] = defaultdict(list)
-    with reading(folder, "a folder of feature files"):
-        for place in (folder, folder / "h5_files", folder / "pt_files"):
-            if place is folder or place.is_dir():
-                known = set(files)
-                for path in sorted(place.iterdir()):
-                    if path.suffix.lower() in endings and not path.name.startswith(".") and path.stem not in known:
-                        files[path.stem].append(path)
-        if not files:
-            for path in sorted(path for stem in FILE_IN_FOLDER for path in folder.glob(f"*/{stem}.*")):
-                if path.suffix.lower() in endings:
-                    files[bare_name(path.parent.name)].append(path)
-    return dict(files)
-
-
-def _files_by_id(folder: Path) -> dict[str, list[Path]]:
-    return _feature_files(folder) or _feature_files(folder, (".csv",))
-
-
 def with_first_row(table: Table, options: ReadOptions) -> Table:
     """The table again, with no header, if what stands there is the id of a feature file."""
     if not options.features or table.unit != "line" or table.decimal or table.named(header_keys(ReadOptions())):
         return table
-    files = _files_by_id(Path(options.features).expanduser())
+    files = files_by_id(Path(options.features).expanduser())
     plain = read_table(table.path, options, (), header=False)
     for bag in (1, 0)[len(plain.names) < 2 :]:
         texts = plain.coded(bag)[0]
@@ -97,7 +77,7 @@ def _find(name: str, folder: Path, table: Table, files: dict[str, list[Path]]) -
 
 def _locate(roster: Roster, cells: list[str], folder: Path) -> list[dict[str, Path]]:
     """For each bag, the file of each slide that its cell lists."""
-    files = _files_by_id(folder)
+    files = files_by_id(folder)
     located: list[dict[str, Path]] = []
     owners: dict[Path, int] = {}
     missing: dict[int, list[str]] = defaultdict(list)
@@ -137,10 +117,12 @@ def _with_slides_joined(dataset: Dataset, files: FileBags, located: list[dict[st
     place = {path: index for index, path in enumerate(files.paths)}
     slides = [{name: place[path.absolute()] for name, path in own.items()} for own in located]
     members = [np.array(list(own.values())) for own in slides]
+    truth = files.instance_labels
     return replace(
         dataset,
         bags=JoinedBags(dataset.bags, members),
         coordinates=files.coordinates and JoinedCoordinates(files.coordinates, members),
+        instance_labels=truth and [np.concatenate([truth[member] for member in own]) for own in members],
         slides=tuple({name: int(files.sizes[index]) for name, index in own.items()} for own in slides),
         slide_digests=tuple(tuple(files.digests[index] for index in own) for own in members),
         notes=(*dataset.notes, f"a cell lists a bag's slides: {len(files):,} slides in all"),
@@ -186,7 +168,11 @@ def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Datase
         if len(empty) > len(without):
             notes.append(f"left out, as they are empty: {listing(sorted(path.name for path in empty))}")
     unused = [other for other in roles.ignored + roles.rest if other != column]
-    fields = {"coordinates": files.coordinates, "offsets": as_field(files.offsets)}
+    fields = {
+        "coordinates": files.coordinates,
+        "instance_labels": files.instance_labels,
+        "offsets": as_field(files.offsets),
+    }
     dataset = roster.dataset(bags, unused, notes, _evidence(files), **fields)
     return _with_slides_joined(dataset, files, located) if len(files) > len(located) else dataset
 
@@ -195,7 +181,7 @@ def read_folder(folder: Path, options: ReadOptions, labelled: bool) -> Dataset:
     """Every feature file of a folder as a bag without a label."""
     if labelled:
         raise InputError(f"{folder} is a folder. Give a table of bags and labels, and the folder with --features.")
-    listed = _feature_files(folder)
+    listed = feature_files(folder)
     if not listed:
         raise InputError(f"{folder} holds no .pt, .npy or .h5 file.")
     check_limit(folder, len(listed), "bags")
@@ -208,6 +194,7 @@ def read_folder(folder: Path, options: ReadOptions, labelled: bool) -> Dataset:
         (),
         ids,
         coordinates=files.coordinates,
+        instance_labels=files.instance_labels,
         offsets=as_field(files.offsets),
         origin=Origin(**_evidence(files)),
     )

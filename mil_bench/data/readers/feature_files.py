@@ -158,6 +158,7 @@ class FileBags(Bags):
         self.digests: list[str] = []
         self.empty: list[int] = []  # positions among the given paths
         self.misfit_coordinates: list[str] = []
+        self.instance_labels: list[np.ndarray] | None = None
         for position, path in enumerate(path.absolute() for path in paths):
             try:
                 features, coords = _read_bag(path, self.position_columns)
