@@ -73,6 +73,7 @@ class Reading(Settings):
 class ReadOptions(Reading):
     like: "Features | None" = None  # for new bags: the features of training
     other_features: tuple[str, ...] = ()  # the folders of other encoders: a slide that one of them lacks is missing
+    other_labels: tuple[str, ...] = ()  # the other columns of a panel, which are no features
 
     def __post_init__(self) -> None:
         super().__post_init__()
