@@ -11,6 +11,7 @@ import torch
 from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import MemoryBags
 from mil_bench.data.readers import read_file
+from mil_bench.data.readers.feature_files import read_once
 from mil_bench.settings.reading import ReadOptions
 
 FIRST, SECOND = np.array([[0.5, 1, -2], [3, 0, 4]]), np.array([[8.0, 0.25, 1]])
@@ -152,6 +153,18 @@ def test_bags_stay_on_disk(tmp_path):
     np.save(tmp_path / "00.npy", bag[:5])
     with pytest.raises(InputError, match="has changed"):
         bags[0]
+
+
+def test_datasets_that_share_files_read_them_once(read_text, folder):
+    np.save(folder / "007.npy", SECOND)
+    with read_once():
+        whole = read_text(TABLE, features=str(folder))
+        (folder / "007.npy").write_bytes(b"would be refused if it were read again")
+        with read_once():
+            part = read_text("slide_id\n007\n", labelled=False, features=str(folder))
+    assert (part.bags.digests, part.bags.ranges.high.tolist()) == (whole.bags.digests[1:], SECOND[0].tolist())
+    with pytest.raises(InputError, match="cannot be read"):
+        read_text(TABLE, features=str(folder))
 
 
 def test_tcga_kidney(data_dir):

@@ -4,8 +4,11 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -148,6 +151,46 @@ def _state(path: Path) -> tuple[int, ...]:
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
+@dataclass(frozen=True)
+class FileFacts:
+    """What one reading of a sound feature file tells, whichever dataset the file is part of."""
+
+    size: int  # its instances
+    width: int
+    digest: str
+    ranges: Ranges
+    coordinates: Path | None = None  # the file that holds them: this one, or one beside it
+    misfit_coordinates: str = ""  # the name of a file of coordinates whose shape is not the bag's
+
+
+def file_facts(path: Path, position_columns: int) -> FileFacts:
+    """Read and check one file."""
+    features, coords = _read_bag(path, position_columns)
+    bag = checked_bag(str(path), features, None)
+    facts = FileFacts(len(bag), bag.shape[1], bag_digest(bag), Ranges.of(features))
+    if coords is not None:
+        if checked_bag(f"{path}, coords", coords, None).shape != (len(bag), 2):
+            raise InputError(f"{path} has {len(bag)} instances, but its coords have the shape {coords.shape}.")
+        return replace(facts, coordinates=path)
+    beside = _coordinates_beside(path)
+    if beside and _read_beside(beside).shape != (len(bag), 2):
+        return replace(facts, misfit_coordinates=beside.name)
+    return replace(facts, coordinates=beside)
+
+
+_REMEMBERED: ContextVar[Callable[[Path, int], FileFacts] | None] = ContextVar("remembered", default=None)
+
+
+@contextmanager
+def read_once() -> Iterator[None]:
+    """Inside it, datasets that share feature files read each of them once. It may be nested."""
+    token = _REMEMBERED.set(_REMEMBERED.get() or cache(file_facts))
+    try:
+        yield
+    finally:
+        _REMEMBERED.reset(token)
+
+
 class FileBags(Bags):
     """Reads a bag from its file each time it is asked for. Building it checks every file, one at a time."""
 
@@ -159,20 +202,23 @@ class FileBags(Bags):
         self.empty: list[int] = []  # positions among the given paths
         self.misfit_coordinates: list[str] = []
         self.instance_labels: list[np.ndarray] | None = None
+        facts_of = _REMEMBERED.get() or file_facts
         for position, path in enumerate(path.absolute() for path in paths):
             try:
-                features, coords = _read_bag(path, self.position_columns)
+                facts = facts_of(path, self.position_columns)
             except EmptyBag:
                 self.empty.append(position)
                 continue
-            bag = checked_bag(str(path), features, width)
-            own = Ranges.of(features)
-            self.ranges: Ranges = Ranges.joined([self.ranges, own]) if kept else own
-            width = bag.shape[1]
+            if width not in (None, facts.width):
+                raise InputError(f"{path} has {facts.width} features, but the bags before it have {width}.")
+            self.ranges: Ranges = Ranges.joined([self.ranges, facts.ranges]) if kept else facts.ranges
+            width = facts.width
             kept.append(path)
-            sizes.append(len(bag))
-            self.digests.append(bag_digest(bag))
-            located.append(self._coordinates_of(path, coords, len(bag)))
+            sizes.append(facts.size)
+            self.digests.append(facts.digest)
+            located.append(facts.coordinates)
+            if facts.misfit_coordinates:
+                self.misfit_coordinates.append(facts.misfit_coordinates)
         if width is None or (self.empty and not options.drop_empty):
             advice = " --drop-empty leaves them out." if width else ""
             raise InputError(
@@ -187,18 +233,6 @@ class FileBags(Bags):
         self.fingerprint = digest(self.digests)
         self._checked: dict[int, tuple[int, ...]] = {}  # how each file stood when its values last matched
         self.coordinates = FileCoordinates(tuple(located), self.position_columns) if any(located) else None
-
-    def _coordinates_of(self, path: Path, coords: np.ndarray | None, size: int) -> Path | None:
-        """The file that holds a bag's coordinates: its own, or one beside it."""
-        if coords is not None:
-            if checked_bag(f"{path}, coords", coords, None).shape != (size, 2):
-                raise InputError(f"{path} has {size} instances, but its coords have the shape {coords.shape}.")
-            return path
-        beside = _coordinates_beside(path)
-        if beside and _read_beside(beside).shape != (size, 2):
-            self.misfit_coordinates.append(beside.name)
-            return None
-        return beside
 
     def _values(self, path: Path) -> np.ndarray:
         features = _read(path, "features")["features"][:, self.position_columns :]
