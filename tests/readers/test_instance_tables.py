@@ -104,7 +104,6 @@ REFUSED = [
     ("bag,label\na,0\nb,1\n", "no features.*--features"),
     ("bag,label,a\n", "no rows"),
     ("\n\n", "is empty"),
-    (CLEAN.encode("utf-16"), "not UTF-8.*--encoding"),
     (CLEAN.encode("utf-16-le"), "not UTF-8.*--encoding"),
 ]
 
@@ -184,7 +183,7 @@ def test_parquet_columns_and_vectors(read_text, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("t.parquet", "as Parquet"), ("t.mat", "as a MATLAB"), ("t.xlsx", "CSV"), ("t.doc", "format")]
+    ("name", "message"), [("t.parquet", "as Parquet"), ("t.mat", "as a MATLAB"), ("t.xls", "CSV"), ("t.doc", "format")]
 )
 def test_other_files_are_refused(read_text, name, message):
     with pytest.raises(InputError, match=message):

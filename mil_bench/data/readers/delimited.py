@@ -1,6 +1,8 @@
 """CSV and its kin, as people and spreadsheets save them: finds the separator and the header."""
 
+import codecs
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -10,8 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from mil_bench.common.errors import InputError
-from mil_bench.data.readers.checks import check_limit
+from mil_bench.data.readers.checks import check_limit, reading
 from mil_bench.data.readers.labels import label_value
+from mil_bench.data.readers.packed import open_bytes
 from mil_bench.data.readers.table import CellStore, Table, name_key
 from mil_bench.settings.reading import ReadOptions
 
@@ -24,18 +27,21 @@ Row = tuple[int, list[str]]
 
 
 def text_lines(path: Path, options: ReadOptions) -> Iterator[str]:
-    encoding = options.encoding or "utf-8-sig"
-    advice = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-    try:
-        with path.open(encoding=encoding) as file:
-            for line in file:
+    """UTF-16 is known by its mark. Other text is UTF-8, unless --encoding says otherwise."""
+    advice = "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16-le."
+    with reading(path, "a table"), open_bytes(path) as file:
+        marked = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        file.seek(0)
+        encoding = options.encoding or ("UTF-16" if marked else "UTF-8")
+        try:
+            for line in io.TextIOWrapper(file, encoding):
                 if "\0" in line:
                     raise UnicodeError
                 yield line.removeprefix("\ufeff")  # joined files have a mark at each joint
-    except UnicodeError:
-        raise InputError(f"{path} is not {options.encoding or 'UTF-8'} text. {advice}") from None
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is not a known text encoding. Try cp1252 or utf-16.") from None
+        except UnicodeError:
+            raise InputError(f"{path} is not {encoding} text. {advice}") from None
+        except LookupError:
+            raise InputError(f"--encoding {encoding} is not a known text encoding. Try cp1252 or utf-16.") from None
 
 
 def _rows(path: Path, lines: Iterable[str], separator: str, strict: bool) -> Iterator[Row]:
@@ -138,17 +144,21 @@ def _is_c45(path: Path, rows: list[Row]) -> bool:
 
 
 def read_delimited(path: Path, options: ReadOptions, known: Collection[str], header: bool | None = None) -> Table:
+    return parse_lines(path, text_lines(path, options), known, header)
+
+
+def parse_lines(
+    path: Path, lines: Iterator[str], known: Collection[str], header: bool | None = None, separator: str | None = None
+) -> Table:
     """`known` holds the keys of the column names by which to recognise the header.
 
     `header=False` says that the first row is data, and True that a first row of 0, 1, 2 is not.
     """
-    lines = text_lines(path, options)
     head = list(islice(lines, HEAD))
-    if _is_spaced(head):
+    if not separator and _is_spaced(head):
         lines = ("" if line.startswith(_COMMENTS) else line.strip() for line in chain(head, lines))
         head, separator = list(islice(lines, HEAD)), " "
-    else:
-        separator = _separator(path, head, known)
+    separator = separator or _separator(path, head, known)
     top = list(_rows(path, head, separator, strict=False))
     (start, first), has_names = _first_row(path, top, known)
     first, has_names = [cell.strip() for cell in first], has_names and header is not False

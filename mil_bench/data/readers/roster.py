@@ -13,6 +13,7 @@ from mil_bench.data.dataset import Bags, Dataset
 from mil_bench.data.origin import Origin
 from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import Roles
+from mil_bench.data.readers.formats import table_name
 from mil_bench.data.readers.labels import (
     MISSING,
     encode_labels,
@@ -193,7 +194,7 @@ class Roster:
             name: texts for name, texts in self._texts_by_bag(readable).items() if not split or name not in split.names
         }
         return Dataset(
-            name=table.path.stem,
+            name=table_name(table.path),
             bags=bags,
             labels=self.labels,
             classes=self.classes,
