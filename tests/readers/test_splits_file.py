@@ -58,7 +58,7 @@ def test_a_group_on_both_sides_is_a_doubt(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("007", "7"), "line 5: cohort has no bag '7'. It has '007'"),
+        (CLEAN.replace("007", "7"), "line 5. It has '007', but not '7'"),
         (CLEAN + "d,0,0\n", "line 6: bag 'd' is in fold 0, and already in fold 1 on line 2"),
         (CLEAN + "d,1,0\n", "repeat 0 has 2, repeat 1 has 1"),
         (CLEAN.replace(",1\n", ",2\n"), "without gaps"),

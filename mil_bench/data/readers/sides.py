@@ -15,7 +15,8 @@ SIDES = {
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-_WIDE = re.compile(rf"({'|'.join(SIDES)})(|ids?|slides?|slideid|(slide)?path|labels?)")
+_PATIENTS = "(?:patient|case)(?:s|ids?)?"
+_LIST = re.compile(rf"({'|'.join(SIDES)})(|ids?|slides?|slideids?|(?:slide)?path|labels?|names?|{_PATIENTS})")
 WIDE_KEYS = frozenset(side + rest for side in SIDES for rest in ("label", "slidepath"))  # bare sides are also values
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 FOLD_NAMES = name_keys("fold fold_id test_fold kfold")
@@ -73,31 +74,47 @@ def own_split(table: Table, bag: int, unused: Sequence[int]) -> Table | None:
     return table.with_columns({"bag": table.cells(bag), **{table.names[at]: table.cells(at) for at in columns}})
 
 
+def lists_patients(name: str) -> bool:
+    """Whether a list's name, such as train_patients, says that its ids are patients'."""
+    return bool(re.search(f"{_PATIENTS}$", name_key(name)))
+
+
+def side_lists(names: Sequence[str], *, labels: bool = False) -> dict[str, int]:
+    """Which of these columns or keys lists each side's ids, or else its labels. Slides say more than patients."""
+    matches = {place: match for place, name in enumerate(names) if (match := _LIST.fullmatch(name_key(name)))}
+    places = [place for place, match in matches.items() if ("label" in match[2]) == labels]
+    places.sort(key=lambda place: (not lists_patients(names[place]), "name" not in matches[place][2]))
+    best = {SIDES[matches[place][1]]: place for place in places}
+    return {side: best[side] for side in ("train", "val", "test") if side in best}
+
+
 def stacked(table: Table) -> Table | None:
     """A table with a column for each side, as one with a row for each bag: its id, its label and its side.
 
     A side's column lists ids (CLAM, TransMIL, MIL_BASELINE), or marks with True those of another column.
     """
-    found = {column: match for column, name in enumerate(table.names) if (match := _WIDE.fullmatch(name_key(name)))}
-    ids = {SIDES[match[1]]: column for column, match in found.items() if "label" not in match[2]}
-    labels = {SIDES[match[1]]: column for column, match in found.items() if "label" in match[2]}
-    others = [column for column in range(len(table.names)) if column not in found]
+    ids, labels = side_lists(table.names), side_lists(table.names, labels=True)
     if "train" not in ids or len(ids) < 2 or table.named(ROLE_NAMES["label"][1]):
         return None
+    others = [column for column, name in enumerate(table.names) if not _LIST.fullmatch(name_key(name))]
     texts = {column: table.strings(column).to_pylist() for column in range(len(table.names))}
+    ids = {side: column for side, column in ids.items() if any(texts[column])}
     marks = others and all(text.casefold() in _TRUTH for column in ids.values() for text in texts[column])
     named = max(others, key=lambda column: len(set(texts[column])), default=0)
     if not marks and table.named(frozenset().union(*ROLE_NAMES["bag"])):
         return None
     rows = [
         (row, texts[named][row] if marks else text, texts[labels[side]][row] if side in labels else "", side)
-        for side, column in sorted(ids.items(), key=lambda pair: ["train", "val", "test"].index(pair[0]))
+        for side, column in ids.items()
         for row, text in enumerate(texts[column])
         if (_TRUTH[text.casefold()] if marks else text.casefold() not in MISSING)
     ]
-    by_path = any("path" in match[2] for match in found.values())
-    names = ["slide_path" if by_path else "slide_id", "label", "fold_0"]
+    headers = [table.names[column] for column in ids.values()]
+    id_name = "slide_id"
+    if any("path" in name_key(header) for header in headers):
+        id_name = "slide_path"
+    elif all(map(lists_patients, headers)):
+        id_name = "case_id"
     columns = [text_column([str(row[place]) for row in rows]) for place in (1, 2, 3)]
-    return replace(
-        table, names=names, columns=columns, lines=table.lines[np.array([row[0] for row in rows], dtype=int)]
-    )
+    lines = table.lines[np.array([row[0] for row in rows], dtype=int)]
+    return replace(table, names=[id_name, "label", "fold_0"], columns=columns, lines=lines)
