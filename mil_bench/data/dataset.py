@@ -127,6 +127,8 @@ class Dataset:
     given_folds: "list[list[Split]] | None" = None  # [repeat][fold], once `splits` has been read
     positive_known: bool = True  # False for two classes whose names do not tell which is the positive one
     order_given: bool = False  # whether the user put the classes in order
+    encoder: str = ""  # its name, where a run compares several
+    family: str = ""  # the same for the datasets that one table gives: its label columns, by its encoders
     offsets: tuple[float, ...] | None = None  # what was subtracted from each feature; see offsets.py
     ties: tuple[tuple[str, str], ...] = ()  # the ids of bags that share a fold although their groups differ
     slide_digests: tuple[tuple[str, ...], ...] = ()  # of the slides that each bag was joined from

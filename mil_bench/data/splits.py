@@ -64,6 +64,21 @@ def inner_folds(labels: np.ndarray, groups: np.ndarray, parts: int, random: np.r
     return [np.flatnonzero(dealt == part) for part in range(min(parts, len(firsts)))]
 
 
+def part_of_training(dataset: Dataset, train: np.ndarray, size: int | float, seed: tuple[int, ...]) -> np.ndarray:
+    """So many bags of each stratum, or this share of each. With one seed, a smaller part lies inside a larger one.
+
+    Groups are taken whole, in a shuffled order, until the stratum has enough bags.
+    """
+    strata = TASKS[dataset.task].strata(dataset)[train]
+    turns = np.random.default_rng(seed).permutation(len(dataset))[dataset.group_numbers[train]]
+    taken = np.zeros(len(train), bool)
+    for stratum in np.unique(strata):
+        own = np.sort(turns[strata == stratum])
+        count = size if isinstance(size, int) else max(1, round(size * len(own)))
+        taken |= np.isin(turns, own[:count])
+    return train[taken]
+
+
 def with_validation(dataset: Dataset, split: Split, seed: int) -> Split:
     """Hold out a fifth of the training bags."""
     train, strata = split.train, TASKS[dataset.task].strata(dataset)

@@ -28,6 +28,7 @@ class Metric:
     task: str = "classification"
     usual: bool = False  # shown unless --metrics names others, and kept for every epoch
     needs_positive_class: bool = False  # with two classes, it changes when they swap places
+    needs_order: bool = False  # it takes the classes as grades
     has_unit: bool = False  # that of the dataset's target, so the scores of two datasets do not add up
 
     @property
@@ -85,6 +86,14 @@ def cohens_kappa(labels: np.ndarray, probabilities: np.ndarray) -> float:
     counts, bags = _confusion(labels, probabilities), len(labels)
     by_chance = counts.sum(0) @ counts.sum(1)
     return (bags * counts.trace() - by_chance) / (bags**2 - by_chance) if by_chance < bags**2 else np.nan
+
+
+def quadratic_kappa(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """Cohen's kappa, where an error costs the square of how many places its class is from the true one."""
+    counts, places = _confusion(labels, probabilities), np.arange(probabilities.shape[1])
+    costs = np.square(places[:, None] - places)
+    by_chance = counts.sum(1) @ costs @ counts.sum(0)
+    return 1 - len(labels) * (costs * counts).sum() / by_chance if by_chance else np.nan
 
 
 def calibration_error(labels: np.ndarray, probabilities: np.ndarray) -> float:
@@ -169,6 +178,7 @@ _BUILT_IN = (
     Metric("balanced_acc", "Balanced accuracy", balanced_accuracy),
     Metric("auprc", "Average precision", _against_the_rest(average_precision), needs_positive_class=True),
     Metric("kappa", "Cohen's kappa", cohens_kappa),
+    Metric("qwk", "Quadratic-weighted kappa", quadratic_kappa, needs_order=True),
     Metric("ece", "Expected calibration error", calibration_error, lower_is_better=True),
     Metric("cindex", "C-index", concordance, task="survival", usual=True),
     Metric("rmse", "RMSE", root_mean_squared_error, lower_is_better=True, task="regression", usual=True, has_unit=True),
@@ -176,6 +186,7 @@ _BUILT_IN = (
     Metric("spearman", "Spearman's correlation", spearman, task="regression", usual=True),
 )
 METRICS = {metric.name: metric for metric in _BUILT_IN}
+BUILT_IN_METRICS = tuple(METRICS)
 # The other columns of scores.csv, before and after the usual metrics of classification.
 PLACE_COLUMNS = ("dataset", "model", "repeat", "fold")
 DETAIL_COLUMNS = (
@@ -186,6 +197,24 @@ DETAIL_COLUMNS = (
 
 def usual_metrics(task: str) -> list[Metric]:
     return [metric for metric in METRICS.values() if metric.task == task and metric.usual]
+
+
+def are_grades(classes: Sequence[str], order_given: bool) -> bool:
+    """Whether classes stand in an order that means something: the user gave it, or they are rising numbers, or two."""
+    if order_given or len(classes) <= 2:
+        return True
+    try:
+        numbers = [float(name) for name in classes]
+    except ValueError:
+        return False
+    return numbers == sorted(numbers)
+
+
+def without_order(metric: str, dataset: str, classes: Sequence[str]) -> InputError:
+    return InputError(
+        f"{metric} needs the order of the classes of {dataset}, which are {', '.join(map(repr, classes))}. "
+        "Run it with --classes, and name them from the lowest grade to the highest."
+    )
 
 
 def withheld(name: str, positive_unknown: bool) -> bool:
@@ -243,7 +272,7 @@ def register_metric(
         raise InputError(
             f'A metric needs a name of small letters, digits and _, as in register_metric("recall"), not {name!r}.'
         )
-    if name in (*(metric.name for metric in _BUILT_IN), *PLACE_COLUMNS, *DETAIL_COLUMNS, "protocol"):
+    if name in (*BUILT_IN_METRICS, *PLACE_COLUMNS, *DETAIL_COLUMNS, "protocol"):
         raise InputError(f"The name {name!r} belongs to a built-in metric or column. Choose another.")
     if task not in (tasks := {metric.task for metric in _BUILT_IN}):
         raise unknown("task", task, tasks)

@@ -9,7 +9,7 @@ from mil_bench.catalogue import datasets as listings
 from mil_bench.catalogue.datasets import DOMAINS
 from mil_bench.common.errors import InputError, unknown
 from mil_bench.common.text import plain_name, split_outside_brackets
-from mil_bench.metrics import METRICS, metric_names, usual_metrics
+from mil_bench.metrics import METRICS, metric_names, usual_metrics, without_order
 from mil_bench.report.cells import Comparison
 from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.record import ModelInfo, Record
@@ -63,7 +63,11 @@ def check_metrics(asked: str | Sequence[str] | None, tasks: Collection[str]) -> 
 
 def shown_metrics(asked: str | Sequence[str] | None, records: Sequence[Record]) -> list[str]:
     """Those of the records' task among the metrics asked for, or else its usual ones."""
-    task = records[0].dataset.task
+    first = records[0].dataset
+    for name in metric_names(asked):
+        if METRICS[name].needs_order and not any(record.has_grades for record in records):
+            raise without_order(name, first.name, first.classes)
+    task = first.task
     usual = [*(["balanced_acc", "auc"] if is_imbalanced(records) else []), *(m.name for m in usual_metrics(task))]
     return [name for name in metric_names(asked) if METRICS[name].task == task] or list(dict.fromkeys(usual))
 

@@ -56,6 +56,7 @@ class Cell:
     def record(self, fold: Fold) -> Record:
         """All that is known of a fold before it is trained."""
         dataset, split = self.cohort.dataset, fold.split
+        names_training_bags = self.settings["own_splits"] or "train_size" in self.settings
         return Record(
             key=self.key,
             purpose=self.purpose,
@@ -68,7 +69,7 @@ class Cell:
             repeats=self.cohort.repeats,
             test=[dataset.ids[bag] for bag in split.test],
             validation=[dataset.ids[bag] for bag in split.validation],
-            train=[dataset.ids[bag] for bag in split.train] if self.settings["own_splits"] else None,
+            train=[dataset.ids[bag] for bag in split.train] if names_training_bags else None,
             train_size=len(split.train),
             test_groups=[dataset.groups[bag] for bag in split.test] if dataset.groups else None,
             constant=TASKS[dataset.task].constant(dataset, split.train),

@@ -1,7 +1,9 @@
 """A dataset's folds, and what its records say of how they came about."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
+
+import numpy as np
 
 from mil_bench.common.errors import InputError
 from mil_bench.common.text import digest
@@ -10,7 +12,15 @@ from mil_bench.data.grouping import copied_bags
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.labels import folded
 from mil_bench.data.readers.names import bare_name
-from mil_bench.data.splits import Split, parted_groups, permuted_folds, stratified_folds, with_validation
+from mil_bench.data.splits import (
+    Split,
+    part_of_training,
+    parted_groups,
+    permuted_folds,
+    stratified_folds,
+    with_validation,
+)
+from mil_bench.metrics import METRICS
 from mil_bench.settings.config import shareable
 from mil_bench.settings.run import RunSettings
 from mil_bench.store.record import External
@@ -20,7 +30,7 @@ from mil_bench.tasks import TASKS
 def make_splits(dataset: Dataset, settings: RunSettings) -> list[list[Split]]:
     """[repeat][fold]. Repeat r shuffles with the seed plus r, so more repeats leave the earlier ones as they were."""
     if dataset.given_folds:
-        repeats = [list(folds) for folds in dataset.given_folds]
+        repeats = [list(folds) for _ in range(settings.repeats) for folds in dataset.given_folds]
     else:
         cut = stratified_folds if settings.rules.stratified else permuted_folds
         repeats = [cut(dataset, settings.folds, settings.seed + repeat) for repeat in range(settings.repeats)]
@@ -33,7 +43,38 @@ def make_splits(dataset: Dataset, settings: RunSettings) -> list[list[Split]]:
             )
             if missing:
                 raise InputError(f"{dataset.name}: fold {fold} of repeat {repeat} has no {missing}. Use other folds.")
+            if settings.select_metric and len(split.validation):
+                refuse_undefined(settings.select_metric, dataset, split.train, split.validation)
     return repeats
+
+
+def refuse_undefined(metric: str, dataset: Dataset, train: np.ndarray, validation: np.ndarray) -> None:
+    """A metric that these validation bags leave undefined would choose nothing."""
+    guesses = np.tile(TASKS[dataset.task].constant(dataset, train), (len(validation), 1))
+    if np.isnan(METRICS[metric](dataset.labels[validation], guesses)):
+        raise InputError(
+            f"{dataset.name}: {metric} is undefined on the {len(validation)} validation bags of a fold, as their "
+            "labels are all alike. Leave out --select-metric, or use other folds."
+        )
+
+
+def with_train_size(dataset: Dataset, split: Split, size: int | float, seed: tuple[int, ...]) -> Split:
+    """The test and validation bags stay as they are."""
+    if isinstance(size, int):
+        if not dataset.classes:
+            raise InputError(
+                f"--train-size {size} counts bags a class, and {dataset.name} has no classes. Give a share, as in 0.5."
+            )
+        counts = np.bincount(dataset.labels[split.train], minlength=len(dataset.classes))
+        if counts.min() < size:
+            raise InputError(
+                f"{dataset.name}: a training fold has {counts.min()} bags of class "
+                f"{dataset.classes[counts.argmin()]!r}, too few for --train-size {size}. 1.0 takes all the bags."
+            )
+    train = part_of_training(dataset, split.train, size, seed)
+    if missing := TASKS[dataset.task].what_is_missing(dataset, train, split.test):
+        raise InputError(f"{dataset.name}: under --train-size {size}, a fold has no {missing}. Give a larger size.")
+    return replace(split, train=train)
 
 
 def hash_splits(repeats: list[list[Split]], bags: int) -> str:
@@ -74,6 +115,8 @@ def describe_design(dataset: Dataset) -> dict[str, Any]:
         design["scores_validation"] = True
     if dataset.unknown_in_split:
         design["unknown_in_split"] = dataset.unknown_in_split
+    if dataset.encoder:
+        design["encoder"] = dataset.encoder
     if dataset.order_given:
         design["order_given"] = True
     if not dataset.positive_known:

@@ -12,7 +12,7 @@ from mil_bench.data.scaling import large_features
 from mil_bench.data.subsampling import subsample
 from mil_bench.model.plain import PlainModel
 from mil_bench.runner.cell import Cell, Cohort, Fold
-from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits
+from mil_bench.runner.design import describe_design, describe_external, hash_splits, make_splits, with_train_size
 from mil_bench.runner.job import now
 from mil_bench.runner.shipping import Shipment, ship
 from mil_bench.settings.declaring import declared
@@ -53,6 +53,8 @@ class Planner:
     def __init__(self, settings: RunSettings) -> None:
         self.settings = settings
         self.protocol = settings.rules.of_one_fit
+        # Where --select-metric chooses only among trials, it changes no single fit.
+        self.of_one_fit = settings if settings.select == "val" else replace(settings, select_metric=None)
         self.asked = now()
         self._shipments: dict[str, Shipment] = {}
 
@@ -63,14 +65,14 @@ class Planner:
             for repeat, splits in enumerate(repeats)
             for number, split in enumerate(splits)
         )
-        # Seeded repeats follow from the first, so more of them leave the key as it is.
-        splits_hash = hash_splits(repeats if dataset.splits else repeats[:1], len(dataset))
+        # Further repeats follow from these, so more of them leave the key as it is.
+        splits_hash = hash_splits(repeats[: len(repeats) // self.settings.repeats], len(dataset))
         settings = {"folds": len(repeats[0]), "splits": splits_hash, "own_splits": bool(dataset.splits)}
         own = dataset.domain == "own"
         may_scale_some = own and self.protocol.standardise and dataset.sparse
         if may_scale_some and large_features(dataset.bags, np.arange(len(dataset)), 0.5).any():
             settings["large_features_scaled"] = True
-        features = dataset.bags.fingerprint if own else ""
+        features = (dataset.family or dataset.bags.fingerprint) if own else ""
         info = DatasetInfo(
             dataset.name,
             dataset.fingerprint,
@@ -85,12 +87,27 @@ class Planner:
             dataset, seen, info, folds, len(repeats), settings, describe_design(dataset), describe_external(dataset)
         )
 
+    def cohorts(self, datasets: list[Dataset]) -> Iterator[Cohort]:
+        """Each dataset at each --train-size."""
+        for whole in map(self.cohort, datasets):
+            for size in self.settings.train_size or [1.0]:
+                if isinstance(size, float) and size == 1:
+                    yield whole
+                    continue
+                folds = [
+                    replace(fold, split=with_train_size(whole.dataset, fold.split, size, fold.seed))
+                    for fold in whole.folds
+                ]
+                yield replace(whole, folds=tuple(folds), settings={**whole.settings, "train_size": size})
+
     def _overrides(self, cohort: Cohort, spec: Spec, recipe: Recipe) -> dict[str, Any]:
         """The settings that the user moved for the whole run. Those after a model's colon are in its spec."""
         usual = self.protocol.recipe_for(spec.entry.traits, {})
         flags = [name for name in self.settings.given_of(Training) if name not in spec.info.options]
         overrides = {name: getattr(recipe, name) for name in flags if getattr(recipe, name) != getattr(usual, name)}
-        overrides |= self.settings.moved(Evaluation)
+        overrides |= self.of_one_fit.moved(Evaluation)
+        if "train_size" in cohort.settings:
+            overrides["train_size"] = cohort.settings["train_size"]
         if cohort.dataset.splits:
             overrides.pop("folds", None)
             overrides["splits"] = cohort.settings["splits"]
@@ -98,7 +115,7 @@ class Planner:
 
     def cell(self, cohort: Cohort, asked_for: Spec) -> Cell | None:
         """None if the model cannot run under the dataset's task."""
-        dataset, settings = cohort.dataset, self.settings
+        dataset, settings = cohort.dataset, self.of_one_fit
         if (spec := for_task(asked_for, dataset)) is None:
             return None
         for each in filter(None, (dataset, dataset.external)):
@@ -116,7 +133,9 @@ class Planner:
             model=spec.info,
             code=self._shipments[spec.entry.name],
             options=spec.options,
-            training=FoldSettings(self.protocol, recipe, (), settings.patience, settings.select == "val"),
+            training=FoldSettings(
+                self.protocol, recipe, (), settings.patience, settings.select == "val", settings.select_metric
+            ),
             settings=stored,
             overrides=self._overrides(cohort, spec, recipe),
             asked=self.asked,
@@ -127,5 +146,5 @@ class Planner:
 def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[Cell]:
     """A cell for each model on each dataset under whose task it can run."""
     planner = Planner(settings)
-    for cohort in map(planner.cohort, datasets):
+    for cohort in planner.cohorts(datasets):
         yield from filter(None, (planner.cell(cohort, spec) for spec in specs))

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mil_bench import registry
-from mil_bench.common.errors import InputError
+from mil_bench.common.errors import InputError, unknown
 from mil_bench.common.files import check_writable
 from mil_bench.common.text import plain_name
 from mil_bench.data.dataset import Dataset
-from mil_bench.metrics import metric_names
+from mil_bench.metrics import BUILT_IN_METRICS, METRICS, are_grades, metric_names, withheld, without_order
 from mil_bench.report import write_report
 from mil_bench.report.references import own_model_warnings
 from mil_bench.report.selection import check_metrics, find_model, versus_spec
@@ -51,6 +51,27 @@ def check_tasks(datasets: list[Dataset], specs: list[Spec], settings: RunSetting
             raise InputError(" ".join([*lines, "That leaves no model."]))
         for line in lines:
             say(line, settings.quiet)
+
+
+def check_metrics_apply(datasets: list[Dataset], shown: list[str], selecting: str | None) -> None:
+    """Refuse a metric that no dataset can show, and a --select-metric that some dataset cannot choose by."""
+    check_metrics(shown, {dataset.task for dataset in datasets})
+    if selecting and selecting not in BUILT_IN_METRICS:  # a key does not cover the code of a user's metric
+        raise unknown("metric", selecting, BUILT_IN_METRICS, f"--select-metric takes {', '.join(BUILT_IN_METRICS)}.")
+    unordered = [each for each in datasets if not are_grades(each.classes, each.order_given)]
+    for name in filter(None, [*shown, selecting]):
+        if unordered and METRICS[name].needs_order and (name == selecting or len(unordered) == len(datasets)):
+            raise without_order(name, unordered[0].name, unordered[0].classes)
+    if not selecting:
+        return
+    for dataset in datasets:
+        if METRICS[selecting].task != dataset.task:
+            raise InputError(
+                f"--select-metric {selecting} is for {METRICS[selecting].task}, "
+                f"and {dataset.name} is for {dataset.task}."
+            )
+        if withheld(selecting, not dataset.positive_known):
+            raise InputError(f"--select-metric {selecting} needs --positive-class for {dataset.name}.")
 
 
 def _specs_to_rerun(names: Sequence[str], specs: list[Spec]) -> set[str]:
@@ -100,7 +121,7 @@ def run(settings: RunSettings) -> list[Record]:
             for cohort in filter(None, (dataset, dataset.external)):
                 say(cohort.describe(), settings.quiet)
         check_tasks(datasets, specs, settings)
-        check_metrics(metrics, {dataset.task for dataset in datasets})
+        check_metrics_apply(datasets, metrics, settings.select_metric)
         if settings.reports is not None:
             check_writable(Path(settings.reports))
         runner = Runner(results, workers, settings.quiet)

@@ -69,6 +69,8 @@ def _inner_folds(dataset: Dataset, splits: Sequence[Split], fold: int, seed: int
 def _inner_fit(trial: Cell, outer: Fold, inner: InnerFold) -> Cell:
     """A trial's setting on one inner fold. Two outer folds that need the same fit get the same key."""
     split, seed = inner.split, (*outer.seed[:2], *inner.place)
+    if trial.training.watch_validation:  # the outer fold's validation bags choose the epoch, and then the setting
+        split = replace(split, validation=split.test)
     return replace(
         trial.only(Fold(outer.repeat, inner.place[0], split, seed)),
         purpose=Purpose.TRIAL,
@@ -118,6 +120,8 @@ class TunedFold:
         """A trial that failed loses, and the earlier one wins a tie."""
         dataset, held = self.cell.cohort.dataset, np.concatenate([inner.held for inner in self.inner])
         labels, metrics = dataset.labels[held], TASKS[dataset.task].tuning_metrics(**self.cell.settings)
+        if "select_metric" in self.cell.settings:
+            metrics = [self.cell.settings["select_metric"]]
         pooled, errors = map(list, zip(*(self._pooled(trial, finished) for trial in self.trials), strict=True))
         merits = [None if rows is None else merit(metrics, labels, np.array(rows)) for rows in pooled]
         chosen = int(np.argmax([-np.inf if value is None else value for value in merits]))
@@ -155,11 +159,12 @@ def _tuned_folds(planner: Planner, cohort: Cohort, spec: Spec, inner: list[list[
         # Under the model that it tunes, so that --rerun finds it.
         trials.append(replace(cell, purpose=Purpose.TRIAL, model=default.model, overrides=change))
     budget = {} if settings.trials == SETTINGS["trials"].default else {"trials": settings.trials}
+    metric = {"select_metric": settings.select_metric} if settings.select_metric else {}
     tuned = replace(
         default,
-        key=digest([settings.trials, [cell.key for cell in cells]], 12),
-        settings={**default.settings, "protocol": settings.protocol, "trials": settings.trials},
-        overrides=default.overrides | budget,
+        key=digest([settings.trials, [cell.key for cell in cells], *metric.values()], 12),
+        settings={**default.settings, "protocol": settings.protocol, "trials": settings.trials, **metric},
+        overrides=default.overrides | budget | metric,
     )
     for fold, inner_of_fold in zip(cohort.folds, inner, strict=True):
         yield TunedFold(tuned, fold, [trial.only(fold) for trial in trials], changes, inner_of_fold)
@@ -167,7 +172,7 @@ def _tuned_folds(planner: Planner, cohort: Cohort, spec: Spec, inner: list[list[
 
 def plan_tuning(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[TunedFold]:
     planner = Planner(settings)
-    for cohort in map(planner.cohort, datasets):
+    for cohort in planner.cohorts(datasets):
         inner = []
         for fold in cohort.folds:
             splits = [other.split for other in cohort.folds if other.repeat == fold.repeat]

@@ -11,8 +11,12 @@ import tomli_w
 
 from mil_bench.common.errors import InputError
 from mil_bench.settings.declaring import checked
-from mil_bench.settings.kinds import listed
+from mil_bench.settings.kinds import ENCODERS, listed
 from mil_bench.settings.run import SETTINGS
+
+
+def _takes_encoders(name: str) -> bool:
+    return name in SETTINGS and SETTINGS[name].kind is ENCODERS
 
 
 def with_paths(table: Mapping[str, Any], change: Callable[[str], str], is_path: Callable[[str, str], bool]) -> Any:
@@ -24,6 +28,8 @@ def with_paths(table: Mapping[str, Any], change: Callable[[str], str], is_path: 
     def changed(name: str, value: Any) -> Any:
         if isinstance(value, Mapping) and name == "datasets":
             return {key: with_paths(own, change, is_path) for key, own in value.items()}
+        if isinstance(value, Mapping) and _takes_encoders(name):
+            return {encoder: changed(name, folder) for encoder, folder in value.items()}
         if isinstance(value, list):
             return [changed(name, each) for each in value]
         if not isinstance(value, str | os.PathLike):
@@ -56,11 +62,13 @@ def _keywords(table: Any, where: str) -> dict[str, Any]:
     if len(found) < len(table):
         raise InputError(f"{where} gives one setting twice, in two spellings.")
     for name, value in found.items():
-        if isinstance(value, dict) and name != "datasets":
+        if _takes_encoders(name):
+            found[name] = SETTINGS[name].read(value)  # so that the folder of NAME=DIR counts from the config's
+        elif isinstance(value, dict) and name not in ("datasets", "where"):
             raise InputError(
                 f"{where} has the table [{name}]. Put flags at the top, and each dataset in [datasets.NAME]."
             )
-        if name in SETTINGS and type(value) in (str, int):
+        elif name in SETTINGS and type(value) in (str, int):
             with suppress(ValueError):  # as the flag would read it, so that "5" is 5
                 found[name] = SETTINGS[name].kind.from_text(value)
     return found

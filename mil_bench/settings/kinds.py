@@ -2,7 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -91,10 +93,47 @@ def _seed(flag: str, value: Any) -> int:
     return int(whole(0, 2**32 - 1001).read(flag, drawn))
 
 
+def _train_size(flag: str, value: Any) -> int | float:
+    size = plain(value)
+    if isinstance(size, str):
+        with suppress(ValueError):
+            size = int(size) if size.strip().isdecimal() else float(size)
+    if (type(size) is int and size >= 1) or (type(size) is float and 0 < size <= 1):
+        return size
+    raise InputError(f"{flag} takes bags a class, such as 8, or a share up to 1.0, such as 0.5, not {value!r}.")
+
+
+def _train_sizes(flag: str, value: Any) -> list[int | float]:
+    """1 is one bag a class, and 1.0 is all."""
+    parts = re.split("[/,]", value) if isinstance(value, str) else listed(value)
+    sizes = [_train_size(flag, part) for part in parts]
+    return list({repr(size): size for size in sizes}.values())
+
+
+def _encoders(flag: str, value: Any) -> str | dict[str, str]:
+    """One folder, or a folder for each encoder by its name: a dict, or a list of texts of the form NAME=DIR."""
+    if isinstance(value, Mapping):
+        pairs = [(str(name), _path(flag, folder)) for name, folder in value.items()]
+    elif isinstance(value, list | tuple):
+        texts = [_path(flag, each) for each in value]
+        if len(texts) == 1 and ("=" not in texts[0] or os.path.exists(texts[0])):
+            return texts[0]
+        pairs = [(text.partition("=")[0], text.partition("=")[2]) for text in texts]
+    else:
+        return _path(flag, value)
+    if not pairs or not all(re.fullmatch(r"\w[\w.+-]*", name) and folder for name, folder in pairs):
+        raise InputError(f"{flag} takes one folder, or a name for each of several, as in uni=DIR conch=DIR.")
+    if len({name.casefold() for name, _ in pairs}) < len(pairs):
+        raise InputError(f"{flag} gives two folders the same name.")
+    return dict(pairs)
+
+
 SWITCH = Kind(_switch, action="store_true")
 TEXT = Kind(_text, "NAME")
 NAMES = Kind(lambda _, value: split_commas(listed(value)), "NAME", action="extend")
 FILE = Kind(_path, "FILE", path="yes")
 FOLDER = replace(FILE, metavar="DIR")
 FILES = Kind(lambda flag, value: [_path(flag, each) for each in listed(value)], "FILE", action="extend", path="yes")
+ENCODERS = Kind(_encoders, "[NAME=]DIR", action="extend", path="yes")
+TRAIN_SIZES = Kind(_train_sizes, "8/32/0.5/1.0")
 SEED = Kind(_seed, "N", int)

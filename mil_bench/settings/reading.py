@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mil_bench.common.errors import InputError
 from mil_bench.settings.declaring import Settings, setting
-from mil_bench.settings.kinds import FILE, FOLDER, NAMES, SWITCH, TEXT, Kind, listed, one_of, whole
+from mil_bench.settings.kinds import ENCODERS, FILE, FOLDER, NAMES, SWITCH, TEXT, Kind, listed, one_of, whole
 
 if TYPE_CHECKING:
     from mil_bench.data.offsets import Features
@@ -36,10 +36,10 @@ CONDITIONS = Kind(_conditions, "COLUMN=A,B", action="extend")
 class Reading(Settings):
     """How files are read. These are keywords of `load_dataset` too. A key covers them through the data."""
 
-    features: str | None = setting(None, FOLDER, "the folder of feature files for a table of bags")
+    features: Any = setting(None, ENCODERS, "the feature files of a table of bags; uni=DIR conch=DIR compares encoders")
     instance_labels: str | None = setting(None, FOLDER, "a folder with an array of patch labels for each bag")
     bag_column: str | None = setting(None, TEXT, "the column that names each bag")
-    label_column: str | None = setting(None, TEXT, "the column of bag labels")
+    label_column: str | None = setting(None, TEXT, "the column of bag labels; A,B or '*_mut' runs each")
     group_column: str | None = setting(None, TEXT, "the column of patients or other groups")
     keep_last_column: bool = setting(False, SWITCH, "use a .mat file's last column as a feature")
     ignore_columns: str | None = setting(None, replace(TEXT, action="append"), "columns that are no features, as a,b,c")
@@ -77,6 +77,8 @@ class ReadOptions(Reading):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.features, dict):
+            raise InputError("Only a run compares encoders. Here, give --features one folder, without a name.")
         if self.time_column or self.event_column or self.censored_column or self.task_name == "survival":
             if not self.time_column or bool(self.event_column) == bool(self.censored_column):
                 raise InputError(

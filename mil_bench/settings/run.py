@@ -8,7 +8,21 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from mil_bench.common.errors import InputError
 from mil_bench.settings.declaring import Settings, checked, declared, setting
-from mil_bench.settings.kinds import FILE, FILES, FOLDER, NAMES, SEED, SWITCH, TEXT, Kind, amount, one_of, whole
+from mil_bench.settings.kinds import (
+    ENCODERS,
+    FILE,
+    FILES,
+    FOLDER,
+    NAMES,
+    SEED,
+    SWITCH,
+    TEXT,
+    TRAIN_SIZES,
+    Kind,
+    amount,
+    one_of,
+    whole,
+)
 from mil_bench.settings.protocols import PROTOCOLS, Protocol
 from mil_bench.settings.reading import Reading
 from mil_bench.settings.recipe import Training
@@ -32,6 +46,7 @@ def _datasets(flag: str, value: Any) -> Any:
 
 
 DATASETS = Kind(_datasets, "NAME", action="extend", path="or_name")
+METRIC = Kind(lambda flag, value: TEXT.read(flag, value).strip().lower().replace("-", "_"), "METRIC")
 DATASET = Kind(lambda _, value: value, "TABLE", path="or_name")
 
 
@@ -70,7 +85,7 @@ class Evaluation(Settings):
         5, whole(2), "folds of the cross-validation", key="always", excludes=("splits",), changes_cost=False
     )
     repeats: int = setting(
-        1, whole(1, 1000), "cross-validations, each with the next seed", key="never", excludes=("splits",)
+        1, whole(1, 1000), "cross-validations, each with the next seed; on your own folds, seeds", key="never"
     )
     seed: int = setting(DEFAULT_SEED, SEED, "the seed of all random choices", key="always", changes_cost=False)
     splits: str | None = setting(
@@ -78,15 +93,24 @@ class Evaluation(Settings):
         FILE,
         "your own folds: a table, or a folder such as CLAM's",
         key="never",  # the folds themselves are in the key
-        excludes=("folds", "repeats"),
+        excludes=("folds",),
         changes_cost=False,
     )
     allow_shared_groups: bool = setting(False, SWITCH, "take a split with a patient on both sides", key="never")
+    train_size: Any = setting(
+        (),
+        TRAIN_SIZES,
+        "a learning curve: bags a class, or a share, of each training fold",
+        key="never",  # each cell has its own size there
+    )
     select: str = setting(
-        "last", one_of(["last", "val"]), "the epoch reported; val by validation loss", key="always", changes_cost=False
+        "last", one_of(["last", "val"]), "the epoch reported; val by validation bags", key="always", changes_cost=False
+    )
+    select_metric: str | None = setting(
+        None, METRIC, "what chooses the epoch in place of the loss, and under tuned the setting", changes_cost=False
     )
     patience: int | None = setting(
-        None, whole(1), "stop after N epochs with no lower validation loss", key="always", changes_cost=False
+        None, whole(1), "stop after N epochs that are no better in validation", key="always", changes_cost=False
     )
     max_instances: int | None = setting(None, whole(1), "use a seeded subsample of each larger bag", key="always")
     keep_models: bool = setting(False, SWITCH, "save each fold's model under the results", key="never")
@@ -97,7 +121,8 @@ class ExternalCohort(Settings):
     """A second cohort."""
 
     test: Any = setting(None, DATASET, "an external cohort, on which every fold's model is scored too")
-    test_features: str | None = setting(None, FOLDER, "its feature files (default: --features)")
+    test_features: Any = setting(None, ENCODERS, "its feature files (default: --features)")
+    test_label_column: str | None = setting(None, TEXT, "its labels (default: --label-column)")
     test_slide_table: str | None = setting(None, FILE, "its slides (default: --slide-table)")
 
 
@@ -165,12 +190,12 @@ class RunSettings(Execution, Showing, Evaluation, Places, Choice):
             raise InputError("The paper protocol picks epochs on the test fold, so it takes no --keep-models.")
         if "trials" in self.given and not self.rules.tunes:
             raise InputError("--trials needs --protocol tuned.")
-        if self.rules.tunes and self.select == "val":
-            raise InputError("The tuned protocol compares settings at their last epoch, so it takes no --select val.")
+        if self.select_metric and self.select != "val" and not self.rules.tunes:
+            raise InputError("--select-metric scores validation bags, so it needs --select val or --protocol tuned.")
         if self.patience and self.select != "val":
-            raise InputError("--patience watches the validation loss, so it needs --select val.")
+            raise InputError("--patience watches validation bags, so it needs --select val.")
         if self.splits and self.names_folds:
-            raise InputError("The --splits file sets the folds and the repeats. Leave out --folds and --repeats.")
+            raise InputError("The --splits file sets the folds. Leave out --folds.")
 
     @property
     def rules(self) -> Protocol:
@@ -179,7 +204,7 @@ class RunSettings(Execution, Showing, Evaluation, Places, Choice):
     @property
     def names_folds(self) -> bool:
         """Whether the user asked for seeded folds, even as many as are usual."""
-        return "folds" in self.given or "repeats" in self.given
+        return "folds" in self.given
 
     def given_of(self, *groups: type[Settings]) -> dict[str, Any]:
         """What the user gave of these groups' settings."""
@@ -206,7 +231,7 @@ def takes_keywords(
             return function(RunSettings.of(**first, **keywords))
 
         # Giving one of these is a choice even at its default, so a program that passes the defaults on must pass None.
-        unset = {*declared(Training), "trials", "folds", "repeats", "select"}
+        unset = {*declared(Training), "trials", "folds", "select"}
         parameters = [
             each.replace(default=None) if each.name in unset else each
             for each in inspect.signature(signature).parameters.values()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mil_bench.common.text import digest, spec_text
-from mil_bench.metrics import METRICS, Metric
+from mil_bench.metrics import METRICS, Metric, are_grades
 from mil_bench.store.migration import migrate_record
 
 FORMAT = 3
@@ -147,7 +147,7 @@ class Record:
     environment: dict[str, Any] = field(
         default_factory=dict
     )  # hardware, device, workers, versions; for a timing, peak_mb
-    train: list[str] | None = None  # where the user gave the splits; otherwise they are all the other bags
+    train: list[str] | None = None  # under given splits or --train-size; otherwise they are all the other bags
     constant: list[float] | None = None  # the best prediction that ignores the bag, from the training labels
     tuning: Tuning | None = None
     test_groups: list[str] | None = None  # of the test bags, where bags have groups
@@ -195,11 +195,17 @@ class Record:
         labels.flags.writeable = probabilities.flags.writeable = False
         return labels, probabilities
 
+    @property
+    def has_grades(self) -> bool:
+        return are_grades(self.dataset.classes, "order_given" in self.design)
+
     def score(self, name: str) -> float | None:
         """Any metric, unrounded, from the stored predictions. None where it is undefined or of another task."""
         metric = METRICS.get(name)
         if metric is None or self.error or metric.task != self.dataset.task:
             return self.scores.get(name)
+        if metric.needs_order and not self.has_grades:
+            return None
         if metric not in self._computed:
             self._computed[metric] = metric(*self.arrays, self.protocol)
         return None if np.isnan(self._computed[metric]) else self._computed[metric]

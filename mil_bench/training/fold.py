@@ -15,7 +15,7 @@ from mil_bench.batches.objective import Objective
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.scaling import Scaling, fit_scaling
 from mil_bench.data.splits import Split
-from mil_bench.metrics import instance_auc, usual_metrics
+from mil_bench.metrics import instance_auc, merit, usual_metrics
 from mil_bench.model import MILModel
 from mil_bench.model.plain import PlainModel
 from mil_bench.model.traits import traits_of
@@ -35,6 +35,7 @@ class FoldSettings:
     seed: tuple[int, ...]  # the run's seed, the repeat and the fold
     patience: int | None = None
     watch_validation: bool = True  # if not, a split's validation bags stay unused
+    select_metric: str | None = None  # by which they choose the epoch, in place of the loss
     timed_epochs: int | None = None  # a timing stops after these
     curves: bool = True  # whether the test bags are scored after every epoch
 
@@ -89,6 +90,10 @@ def train_fold(
     )
     task = TASKS[dataset.task].fit(dataset, split.train, **settings.recipe.stored())
     watched = split.validation if settings.watch_validation else split.validation[:0]
+
+    def validation_merit(logits: torch.Tensor) -> float:
+        return merit([str(settings.select_metric)], dataset.labels[watched], as_stored(task.predict(logits)))
+
     with repeatably(device), seeded(*settings.seed) as random, ExitStack() as stack:
         model = build(dataset.bags.width, task.width)
         stack.enter_context(imports_of(model))
@@ -99,7 +104,7 @@ def train_fold(
         train, validation = (
             replace(bags.subset(part), labels=task.encode(dataset.labels[part])) for part in (split.train, watched)
         )
-        held_out = bags.subset(np.concatenate([split.test, watched]))
+        held_out = bags.subset(np.concatenate([split.test, watched[~np.isin(watched, split.test)]]))
         groups, strata = dataset.group_numbers[split.train], task.strata(dataset)[split.train]
         notes = prepare(model, train, settings.recipe, random, groups, held_out or None, strata)
         synchronize(device)
@@ -111,6 +116,7 @@ def train_fold(
             random,
             test=bags.subset(split.test),
             validation=validation,
+            validation_merit=validation_merit if settings.select_metric else None,
             patience=settings.patience,
             most_epochs=settings.timed_epochs,
             curves=settings.curves,
@@ -153,7 +159,7 @@ def _score(trained: Trained, dataset: Dataset, split: Split, protocol: Protocol)
     if protocol.picks_on_test:
         epoch = int(np.argmax(metrics["acc"]))
     else:
-        epoch = int(np.argmin(trace.validation_losses)) if trace.validation_losses else len(predictions) - 1
+        epoch = trace.best_epoch if trace.validation_losses else len(predictions) - 1
     scores = {name: values[epoch] for name, values in metrics.items()}
     if trace.instance_scores and dataset.instance_labels is not None:
         truth = [dataset.instance_labels[bag] for bag in split.test]
@@ -165,6 +171,8 @@ def _score(trained: Trained, dataset: Dataset, split: Split, protocol: Protocol)
     }
     if trace.validation_losses:
         history["validation_loss"] = _rounded(trace.validation_losses, 5)
+    if trace.validation_merits:
+        history["validation_merit"] = _rounded(trace.validation_merits, 5)
     return {
         "labels": labels.tolist(),
         "probabilities": predictions[epoch].tolist(),

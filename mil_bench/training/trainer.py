@@ -141,8 +141,15 @@ class Trace:
     train_ms: list[float] = field(default_factory=list)
     evaluate_ms: list[float] = field(default_factory=list)
     validation_losses: list[float] = field(default_factory=list)
+    validation_merits: list[float] = field(default_factory=list)  # higher is better
     outputs: list[Tensor] = field(default_factory=list)  # for the test bags
     instance_scores: list[np.ndarray] = field(default_factory=list)
+
+    @property
+    def best_epoch(self) -> int:
+        """The one with the highest validation merit, and of those the lowest validation loss. It counts from 0."""
+        merits = self.validation_merits or np.zeros(len(self.validation_losses))
+        return int(np.lexsort([np.array(self.validation_losses), np.negative(merits)])[0])
 
 
 def train_epochs(
@@ -153,16 +160,18 @@ def train_epochs(
     *,
     test: BagSet | None = None,
     validation: BagSet | None = None,
+    validation_merit: Callable[[Tensor], float] | None = None,
     patience: int | None = None,
     most_epochs: int | None = None,
     curves: bool = True,
     keep_instance_scores: bool = False,
     after_epoch: Callable[[], object] | None = None,
 ) -> Trace:
-    """Train a prepared model, and leave it as it was after the epoch with the lowest validation loss, or the last.
+    """Train a prepared model, and leave it as it was after the best epoch on the validation bags, or the last.
 
-    With `patience`, stop once that loss has not fallen for so many epochs. Without `curves`, and with no validation
-    bags to choose another, only the last epoch predicts the test bags.
+    The best has the lowest loss, or the highest `validation_merit` of its logits. With `patience`, stop once so many
+    epochs were no better. Without `curves`, and with no validation bags to choose another, only the last epoch predicts
+    the test bags.
     """
     best = None
     trace, unlabelled = Trace(), validation and replace(validation, labels=None)
@@ -181,11 +190,13 @@ def train_epochs(
             if validation and unlabelled:
                 logits = evaluate(model, unlabelled).logits
                 trace.validation_losses.append(float(train.objective(logits, train.layout.tensor(validation.targets))))
-        if validation and stepper and np.argmin(trace.validation_losses) == epoch:
+                if validation_merit:
+                    trace.validation_merits.append(validation_merit(logits))
+        if validation and stepper and trace.best_epoch == epoch:
             best = copy.deepcopy(model.state_dict())
         if after_epoch:
             after_epoch()
-        if patience and epoch - int(np.argmin(trace.validation_losses)) >= patience:
+        if patience and epoch - trace.best_epoch >= patience:
             break
     if best:
         model.load_state_dict(best)

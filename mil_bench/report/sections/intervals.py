@@ -13,7 +13,7 @@ from mil_bench.report.prose import joined, when
 from mil_bench.report.scores import WITHHELD, dataset_table, problems, score_entry, with_divergence
 from mil_bench.report.stats import corrected_margin
 
-_OVER_FOLDS = (
+OVER_FOLDS = (
     "Mean over folds ± half the width of its 95% interval, by the corrected resampled t-test, which allows for the "
     "overlap of training folds."
 )
@@ -32,7 +32,7 @@ def interval_table(comparison: Comparison, metric: str, versus: Row, name: str, 
         f"Difference: {versus.label} less the row, in the same folds or draws, in bold where the interval excludes "
         "zero. Intervals are not adjusted for the number of comparisons."
     )
-    method = captions.spread(comparison, _OVER_FOLDS)
+    method = captions.spread(comparison, OVER_FOLDS)
     caption = joined(captions.setting(comparison, metric), method, when(paired, difference))
     title, notes = f"{title}: {METRICS[metric].heading}", [*comparison.notes, *problems(comparison)]
     suffixes = ["", " difference"] if paired else []

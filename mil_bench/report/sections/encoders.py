@@ -1,0 +1,71 @@
+"""Models by encoders on one cohort, and the paired differences between the encoders."""
+
+from dataclasses import replace
+from itertools import combinations
+
+from mil_bench.metrics import METRICS
+from mil_bench.report import captions
+from mil_bench.report.cells import Column, Comparison
+from mil_bench.report.collect import grouped
+from mil_bench.report.context import Context
+from mil_bench.report.document import Section, Table
+from mil_bench.report.prose import joined
+from mil_bench.report.scores import by_row, score_table, with_divergence
+from mil_bench.report.sections.intervals import OVER_FOLDS, paired_difference
+
+
+def _cohorts(comparison: Comparison) -> dict[str, dict[Column, str]]:
+    """For each cohort that was run with several encoders, its columns and their encoders' names."""
+    encoders = {
+        column: cell.records[0].design["encoder"]
+        for (_, column), cell in comparison.cells.items()
+        if "encoder" in cell.records[0].design
+    }
+    found = grouped(encoders, lambda column: column.name.removesuffix(f".{encoders[column]}"))
+    return {name: {column: encoders[column] for column in columns} for name, columns in found.items() if columns[1:]}
+
+
+def _differences(comparison: Comparison, cohorts: dict[str, dict[Column, str]], metric: str) -> Table:
+    pairs = [(name, *pair) for name, columns in cohorts.items() for pair in combinations(columns, 2)]
+    entries = [
+        [
+            paired_difference(one, other, metric, comparison.decimals(metric, first))
+            for one, other in zip(comparison.down(first), comparison.down(second), strict=True)
+        ]
+        for _, first, second in pairs
+    ]
+    caption = joined(
+        captions.setting(comparison, metric),
+        "One encoder less another, in the same folds or draws, in bold where the interval excludes zero.",
+        captions.spread(comparison, OVER_FOLDS),
+        "Intervals are not adjusted for the number of comparisons.",
+        captions.marks(comparison),
+    )
+    table = Table(
+        f"encoder-differences-{metric}",
+        f"Encoders, differences: {METRICS[metric].heading}",
+        caption,
+        ["Model", *(f"{cohorts[name][first]} - {cohorts[name][second]}" for name, first, second in pairs)],
+        by_row(comparison.rows, entries),
+        list(comparison.notes),
+        spread="margin",
+        metric=metric,
+        upper=["", *(name for name, _, _ in pairs)],
+        behind=[[first, second] for _, first, second in pairs],
+    )
+    return with_divergence(table, comparison)
+
+
+def section(context: Context) -> Section:
+    found = Section("Encoders")
+    if not (cohorts := _cohorts(context.main)):
+        return found
+    comparison = context.main.among(context.main.rows, [column for own in cohorts.values() for column in own])
+    header = ["Model", *(encoder for own in cohorts.values() for encoder in own.values())]
+    upper = ["", *(name for name, own in cohorts.items() for _ in own)]
+    for metric in context.metrics:
+        table = score_table(comparison, metric, "encoders", found.title)
+        lowest = header if METRICS[metric].lower_is_better else ()
+        found.tables.append(replace(table, header=header, upper=upper, lowest_first=lowest))
+        found.tables.append(_differences(comparison, cohorts, metric))
+    return found
