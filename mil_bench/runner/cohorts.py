@@ -92,16 +92,11 @@ def _datasets_of(given_name: str | None, table: Table, settings: RunSettings) ->
     name = given_name or first.name
     if len(members) == 1 and not members[0].suffix:
         return name, [replace(first, name=name)]
-    family = digest(shareable(_named(table)))
+    family = digest(shareable({"path": source}))
     return name, [
         replace(dataset, name=name if named else name + member.suffix, encoder=member.encoder, family=family)
         for member, dataset in loaded.items()
     ]
-
-
-def _named(table: Table) -> Table:
-    """With each `Dataset` as its name."""
-    return {key: value.name if isinstance(value, Dataset) else value for key, value in table.items()}
 
 
 def _identity(dataset: Dataset) -> list[Any]:
@@ -154,7 +149,7 @@ def load_cohorts(settings: RunSettings) -> tuple[list[Dataset], dict[str, Table]
     with read_once():
         for given_name, table in _tables(settings):
             name, found = _datasets_of(given_name, table, settings)
-            tables[name] = _named(table)
+            tables[name] = {key: value.name if isinstance(value, Dataset) else value for key, value in table.items()}
             for dataset in found:
                 _add(datasets, dataset, tables[name])
     return [_without_evidence(dataset) for dataset in settle(list(datasets.values()))], tables

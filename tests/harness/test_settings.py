@@ -63,7 +63,7 @@ def test_every_setting_is_a_keyword_and_a_flag_with_its_help(capsys):
 
 
 def test_the_command_line_replaces_what_it_contradicts_in_a_config():
-    config = {"folds": 3, "event_column": "dead", "datasets": {"a": {"repeats": 2, "bag_column": "id"}, "b": {}}}
+    config = {"folds": 3, "event_column": "dead", "datasets": {"a": {"folds": 2, "bag_column": "id"}, "b": {}}}
     typed = {"splits": "s.csv", "censored_column": "alive", "datasets": ["a", "digits"]}
     assert beneath(config, typed) == typed | {"datasets": {"a": {"bag_column": "id"}, "digits": {}}}
 

@@ -152,7 +152,7 @@ def test_on_random_labels_tuned_and_ensemble_stay_at_chance(tmp_path):
     [
         ({"trials": 0}, "at least 1"),
         ({"trials": 2, "protocol": "fair"}, "needs --protocol"),
-        ({"select": "val"}, "last"),
+        ({"patience": 2}, "needs --select val"),
     ],
 )
 def test_flags_that_do_not_fit_are_refused(keywords, message, tmp_path):
