@@ -98,6 +98,13 @@ class RowCount:
     listed: int
     left_out: dict[str, int]  # by reason, which reads on from a number, as in "with no feature file"
 
+    def describe(self) -> str:
+        used = self.listed - sum(self.left_out.values())
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+        return f"{self.listed:,} {self.unit} listed, " + (
+            f"{used:,} used; left out: {reasons}" if reasons else "all used"
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -117,7 +124,7 @@ class Dataset:
     task: str = "classification"
     group_column: str = ""  # for captions
     slides: tuple[dict[str, int], ...] | None = None  # of bags made of several slides: each one's id and size
-    dropped: tuple[str, ...] = ()  # the ids of bags that were left out, which a file of splits may still name
+    dropped: tuple[str, ...] = ()  # the bags, slides and patients that were left out, which a split may still name
     rows: RowCount | None = None  # of a user's table
     splits: Path | None = None  # its own folds
     scores_validation: bool = False  # its own folds have no test side, so the one called val is scored
@@ -209,4 +216,5 @@ class Dataset:
             f"{self.bags.width:,} features",
         ]
         accepted = [f"accepted, despite the doubt {name}: {finding}" for name, finding in self.accepted.items()]
-        return "\n  ".join([f"{self.name}: {', '.join(parts)}", *self.notes, *accepted])
+        rows = [self.rows.describe()] if self.rows else []
+        return "\n  ".join([f"{self.name}: {', '.join(parts)}", *rows, *self.notes, *accepted])

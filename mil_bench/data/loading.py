@@ -17,6 +17,7 @@ from mil_bench.data.digits import BUILT_IN
 from mil_bench.data.doubts import check_names, settle
 from mil_bench.data.matching import with_classes, with_features
 from mil_bench.data.readers import read_file
+from mil_bench.data.readers.labels import drops_unlabelled
 from mil_bench.settings.declaring import checked, declared
 from mil_bench.settings.reading import Reading, ReadOptions
 
@@ -42,12 +43,22 @@ def expand_datasets(sources: Iterable[Source]) -> list[str | Path]:
     return list(dict.fromkeys(found))
 
 
+def _refuse_choice(name: str, reading: ReadOptions, labelled: bool) -> None:
+    if labelled and (reading.where or reading.classes is not None):
+        raise InputError(
+            f"--where and --classes choose the rows of a file, and {name} is not one. "
+            "In a --config, give them to the datasets that they are meant for."
+        )
+
+
 def open_dataset(
     source: Source | Dataset, data_dir: Source | None, reading: ReadOptions, *, labelled: bool = True
 ) -> Dataset:
     """A dataset whose doubts are still to be settled."""
     check_names(reading.accept)
     if isinstance(source, Dataset):
+        if (reading.where, reading.classes) != (source.origin.options.where, source.origin.options.classes):
+            _refuse_choice(source.name, reading, labelled)
         bags = source.bags
         return replace(source, bags=bags.centred, offsets=bags.offsets) if isinstance(bags, UncentredBags) else source
     first, *others = expand_datasets([source])
@@ -55,11 +66,12 @@ def open_dataset(
         raise InputError(f"{source} is a group of datasets. Name one of them, such as {first}.")
     if isinstance(first, Path):
         return read_file(first, reading, labelled=labelled)
+    _refuse_choice(first, reading, labelled)
     name = "digits.sum" if (first, reading.task_name) == ("digits", "regression") else first
     dataset = BUILT_IN[name]() if name in BUILT_IN else load_named(name, data_dir)
     if reading.task_name not in ("classification", dataset.task) and labelled:
         raise InputError(f"{name} is a dataset for {dataset.task}, and has no labels for {reading.task_name}.")
-    return dataset
+    return replace(dataset, rows=None)  # the table of a named dataset is not the user's
 
 
 def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bool = True, **options: Any) -> Dataset:
@@ -77,7 +89,7 @@ def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bo
 
 def with_external(dataset: Dataset, test: Source | Dataset, data_dir: Source | None, reading: ReadOptions) -> Dataset:
     """`test` is read as the dataset was, except that it may lack some classes."""
-    like = replace(reading, like=dataset.features)
+    like = replace(reading, like=dataset.features, drop_unlabelled=drops_unlabelled(reading, labelled=True))
     other = open_dataset(test, data_dir, like, labelled=False)
     if other.task != dataset.task:
         raise InputError(f"{other.name} has labels for {other.task}, and {dataset.name} for {dataset.task}.")

@@ -22,10 +22,12 @@ class Origin:
     unused_columns: dict[str, list[str]] = field(default_factory=dict)  # each bag's text, where a bag has one
     event_column: str = ""  # under survival, unless its values are words, which mean the same under both flags
     dropped_events: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of the bags left out for want of a time
+    dropped_ids: tuple[str, ...] = ()  # and their ids
     other_times: str = ""  # a value for --time-column that gives those bags a time
     overruled_times: int = 0  # rows in which a later column of --time-column has another time than the first
     patients: tuple[str, ...] = ()  # with --slide-table, those of the dataset's table
     slide_owners: tuple[str, ...] = ()  # and those of the slide table
+    near_files: dict[str, str] = field(default_factory=dict)  # for a slide with no file, one named nearly like it
     dropped_column: list[np.ndarray] | None = None  # the last one of a MATLAB file, bag by bag
     misfit_coordinates: tuple[str, ...] = ()  # files of coordinates whose shape is not their bag's
     unjoined: "Dataset | None" = None  # with a bag for each slide, if they were joined by patient

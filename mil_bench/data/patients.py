@@ -36,13 +36,19 @@ def bag_per_group(dataset: Dataset) -> Dataset:
     for index, group in enumerate(dataset.groups):
         listed.setdefault(group, []).append(index)
     members = [np.array(own) for own in listed.values()]
-    for group, (first, *others) in listed.items():
-        for other in others:
-            if not np.array_equal(dataset.labels[first], dataset.labels[other], equal_nan=True):
-                raise InputError(
-                    f"{dataset.name}: {dataset.ids[first]!r} and {dataset.ids[other]!r} have different labels, so they "
-                    f"cannot be one bag of {group!r}. Under survival or --bag-per-group, the groups must be patients."
-                )
+    mixed = {
+        group: (dataset.ids[first], dataset.ids[other])
+        for group, (first, *others) in listed.items()
+        for other in others
+        if not np.array_equal(dataset.labels[first], dataset.labels[other], equal_nan=True)
+    }
+    if mixed:
+        group, (one, another) = next(iter(mixed.items()))
+        raise InputError(
+            f"{dataset.name}: {one!r} and {another!r} have different labels, so they cannot be one bag of {group!r}. "
+            f"That holds for {len(mixed):,} of {len(listed):,} groups. Under survival or --bag-per-group, the groups "
+            "must be patients."
+        )
     joined, truth = JoinedBags(dataset.bags, members), dataset.instance_labels
     slides = dataset.slides or [{name: int(size)} for name, size in zip(dataset.ids, dataset.bags.sizes, strict=True)]
     digests = dataset.digests

@@ -103,7 +103,7 @@ def test_bad_files_are_refused(read_text, folder, write, message):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("p,a.1.svs,tumor,60", "line 2: bag 'a.1.svs' is listed again on line 4"), ("r,a.1,tumor,1", "the same file")],
+    [("p,a.1.svs,normal,60", "line 2: bag 'a.1.svs' has two labels"), ("r,a.1,tumor,1", "the same file")],
 )
 def test_a_slide_cannot_count_twice(read_text, folder, row, message):
     np.save(folder / "007.npy", SECOND)

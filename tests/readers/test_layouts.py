@@ -204,7 +204,7 @@ def test_labels_by_patient():
     joined = read("labels.csv", bag_per_group=True, **options)
     assert joined.labels.tolist() == [0, 1] * 3 and np.array_equal(joined.bags[1], np.vstack(BAGS[[1, 3]]))
     assert is_the_cohort(read(slides(), labelled=False, **options))  # a second cohort, listed by slide
-    with pytest.raises(InputError, match="'p0' is already on line 2"):
+    with pytest.raises(InputError, match=r"line 2: .* two labels: '0' here, and '1' on line 9"):
         read("labels.csv", [*lines, "p0,1"], **options)
     with pytest.raises(InputError, match="different labels"):
         read(slides(case_id=[f"p{index // 2}" for index in range(12)]), features="features", bag_per_group=True)

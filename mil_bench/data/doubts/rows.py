@@ -10,7 +10,7 @@ from mil_bench.data.doubts.checks import Finding, doubt
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.columns import time_names
 from mil_bench.data.readers.labels import WORD_LABELS, can_be_dropped, folded, words_among_numbers
-from mil_bench.data.readers.names import patient_in
+from mil_bench.data.readers.names import loose_name, patient_in
 from mil_bench.data.readers.outcomes import EVENT_TIME, FOLLOW_UP, advice_on_times, lopsided
 from mil_bench.data.readers.table import name_key
 
@@ -23,13 +23,15 @@ _SAYS_EVENT = re.compile(
 
 @doubt(WORD_LABELS, "training")
 def word_labels(dataset: Dataset) -> Finding | None:
-    if not (words := words_among_numbers(dataset.classes)):
+    if dataset.order_given or not (words := words_among_numbers(dataset.classes)):
         return None
     bags = np.isin(dataset.labels, [dataset.classes.index(word) for word in words]).sum()
     remedy = "If it means that the label is not known, leave those bags out with --drop-unlabelled"
     if dataset.origin.options.drop_unlabelled or not all(can_be_dropped(word, False) for word in words):
         remedy = "If it means one of the numbers, write that in its place. If it means that none is known, blank it."
-    return Finding(f"the labels are numbers, but {bags:,} bags have {listing(words)} as a class of its own", remedy)
+    return Finding(
+        f"the labels are numbers or grades, but {bags:,} bags have {listing(words)} as a class of its own", remedy
+    )
 
 
 @doubt("lone-label", "training")
@@ -41,7 +43,7 @@ def lone_label(dataset: Dataset) -> Finding | None:
         return None
     return Finding(
         f"only one bag has the label {listing(lone)}, so that class cannot be both learned and tested",
-        "Correct its spelling, or blank it and add --drop-unlabelled",
+        "Correct its spelling, or name the classes to keep with --classes A,B",
     )
 
 
@@ -70,7 +72,7 @@ def dropped_outcome(dataset: Dataset) -> Finding | None:
     kinds = {"censored": np.sum(dropped == 0), "with an event": np.sum(dropped == 1), "blank": np.isnan(dropped).sum()}
     counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
     return Finding(
-        f"--drop-unlabelled leaves out {len(dropped):,} bags ({counts}): {listing(dataset.dropped, 3)}",
+        f"--drop-unlabelled leaves out {len(dropped):,} bags ({counts}): {listing(dataset.origin.dropped_ids, 3)}",
         advice_on_times(dataset.origin),
     )
 
@@ -89,9 +91,8 @@ def time_order(dataset: Dataset) -> Finding | None:
 
 
 def _loosely(patient: str) -> str:
-    """An id without what differs between exports: leading zeros, a final .0, punctuation, the rest of a barcode."""
-    text = folded(patient_in(patient.replace(".", "-").replace("_", "-")) or patient).removesuffix(".0")
-    return re.sub(r"(?<!\d)0+(?=\d)|[\W_]", "", text)
+    """A patient's id in its loose form, and without the rest of a barcode."""
+    return loose_name(folded(patient_in(patient.replace(".", "-").replace("_", "-")) or patient))
 
 
 @doubt("unmatched-ids", "dataset")
@@ -105,4 +106,15 @@ def unmatched_ids(dataset: Dataset) -> Finding | None:
     return Finding(
         f"{len(lost):,} slides are left out, as their patient is written in another form: {pairs}",
         "Write the ids alike in the table and the --slide-table. A spreadsheet keeps zeros in a column of text.",
+    )
+
+
+@doubt("unmatched-files", "dataset")
+def unmatched_files(dataset: Dataset) -> Finding | None:
+    if not (near := dataset.origin.near_files):
+        return None
+    pairs = ", ".join(f"{slide!r} is not {file!r}" for slide, file in list(near.items())[:3])
+    return Finding(
+        f"--drop-missing leaves out {len(near):,} slides whose file has their name in another form: {pairs}",
+        "Write the ids as the files have them. A spreadsheet keeps zeros in a column of text.",
     )

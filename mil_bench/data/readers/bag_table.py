@@ -1,9 +1,8 @@
 """Tables of bags: one row for each bag, whose features are in a file of its own."""
 
-import os
-from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import chain
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,28 @@ from mil_bench.data.offsets import as_field
 from mil_bench.data.origin import Origin
 from mil_bench.data.patients import JoinedBags, JoinedCoordinates
 from mil_bench.data.readers.checks import check_limit, listing
-from mil_bench.data.readers.columns import FILE_NAMES, SLIDE_PATH_NAMES, Roles, find_roles, header_keys
+from mil_bench.data.readers.columns import (
+    FILE_NAMES,
+    ROLE_NAMES,
+    SLIDE_PATH_NAMES,
+    Roles,
+    find_column,
+    find_roles,
+    has_column,
+    header_keys,
+    patient_columns,
+)
+from mil_bench.data.readers.conditions import skipped_where
 from mil_bench.data.readers.feature_files import FileBags
-from mil_bench.data.readers.feature_folders import feature_files, files_by_id
+from mil_bench.data.readers.feature_folders import feature_files
 from mil_bench.data.readers.formats import read_table
+from mil_bench.data.readers.locating import FILE_ENDINGS, Finder, Located, Slides, finders_for, locate
 from mil_bench.data.readers.names import SUFFIXES, bare_name, listed_slides
 from mil_bench.data.readers.roster import Roster
+from mil_bench.data.readers.selection import Selection
+from mil_bench.data.readers.sides import FOLD_NAMES, side_columns
 from mil_bench.data.readers.table import Table, name_key, text_column
 from mil_bench.settings.reading import ReadOptions
-
-_FILE_ENDINGS = (*SUFFIXES, ".csv")
 
 
 def file_column(table: Table) -> int | None:
@@ -34,7 +45,7 @@ def file_column(table: Table) -> int | None:
             return column
     for column in [*table.named(FILE_NAMES | SLIDE_PATH_NAMES), *(range(2) if len(table.names) == 2 else ())]:
         texts = table.coded(column)[0]
-        if len(texts) == len(table) and all(text.lower().endswith(_FILE_ENDINGS) for text in texts):
+        if len(texts) == len(table) and all(text.lower().endswith(FILE_ENDINGS) for text in texts):
             return column
     return None
 
@@ -43,11 +54,13 @@ def with_first_row(table: Table, options: ReadOptions) -> Table:
     """The table again, with no header, if what stands there is the id of a feature file."""
     if not options.features or table.unit != "line" or table.decimal or table.named(header_keys(ReadOptions())):
         return table
-    files = files_by_id(Path(options.features).expanduser())
     plain = read_table(table.path, options, (), header=False)
     for bag in (1, 0)[len(plain.names) < 2 :]:
         texts = plain.coded(bag)[0]
-        if len(texts) == len(plain) and bare_name(texts[0]) in files and all(bare_name(t) in files for t in texts[1:2]):
+        if len(texts) < len(plain):
+            continue
+        finder = Finder(Path(options.features).expanduser(), texts)
+        if finder.find(texts[0]) and (len(texts) == 1 or any(map(finder.find, texts[1:]))):
             for role, name in {"bag": options.bag_column, "label": options.label_column}.items():
                 if name and not plain.named({name_key(name)}):
                     raise InputError(f"{table.path} has no header: {texts[0]!r} is a bag. Leave out --{role}-column.")
@@ -56,50 +69,57 @@ def with_first_row(table: Table, options: ReadOptions) -> Table:
     return table
 
 
-def _only(where: str, paths: list[Path]) -> Path:
-    if len(paths) > 1:
+def _only_files(where: Callable[[int], str], bags: list[Slides]) -> list[dict[str, Path]]:
+    """The one file of each slide of each bag."""
+    if unclear := [(bag, paths) for bag, slides in enumerate(bags) for paths in slides.values() if len(paths) > 1]:
+        bag, paths = unclear[0]
+        others = f" That holds for {len(unclear):,} slides." if len(unclear) > 1 else ""
         raise InputError(
-            f"{where} has more than one feature file: {listing(path.name for path in paths)}. "
+            f"{where(bag)} has more than one feature file: {listing(path.name for path in paths)}.{others} "
             "Keep one in the folder, or name the files in a 'path' column."
         )
-    return paths[0]
+    return [{slide: paths[0] for slide, paths in slides.items()} for slides in bags]
 
 
-def _find(name: str, folder: Path, table: Table, files: dict[str, list[Path]]) -> list[Path]:
-    """A path counts from the folder of features, or else from the table's. One from another machine gives an id."""
-    if name.lower().endswith(_FILE_ENDINGS):
-        places = [base / name.replace("\\", "/") for base in (folder, table.path.parent)]
-        for path in [*places, folder / places[0].name]:
-            if os.path.isfile(path):
-                return [path]
-    return files.get(name) or files.get(bare_name(name), [])
-
-
-def _locate(roster: Roster, cells: list[str], folder: Path) -> list[dict[str, Path]]:
-    """For each bag, the file of each slide that its cell lists."""
-    files = files_by_id(folder)
-    located: list[dict[str, Path]] = []
-    owners: dict[Path, int] = {}
-    missing: dict[int, list[str]] = defaultdict(list)
-    for bag, cell in enumerate(cells):
-        is_one_name = cell in files or os.path.isfile(folder / cell)
-        located.append({})
-        for name in [cell] if is_one_name else listed_slides(cell):
-            if not (found := _find(name, folder, roster.table, files)):
-                missing[bag].append(name)
-                continue
-            path = _only(roster.where(bag), found)
-            if (first := owners.setdefault(path, bag)) != bag:
-                raise InputError(f"{roster.where(bag)} has the same file as bag {roster.ids[first]!r}: {path}.")
-            if path not in located[bag].values():
-                located[bag][name if bare_name(name) in located[bag] else bare_name(name)] = path
-    if missing:
-        held = listing((found[0].name for found in files.values()), 3) or "no .pt, .npy or .h5 file"
+def _refuse_repeats(roster: Roster) -> None:
+    """Rows of one bag are still apart only if they differ in their file or their split."""
+    if len(again := np.setdiff1d(np.arange(len(roster.table)), roster.first_rows)):
         raise InputError(
-            f"{roster.where(min(missing))} has no feature file in {folder}. Files are missing for {len(missing):,} of "
-            f"{len(cells):,} bags: {listing(chain(*missing.values()))}. The folder holds {held}."
+            f"{roster.where(roster.bag_of_row[again[0]])} is listed again on {roster.table.place(again[0])}, with "
+            f"another file or split.{roster.table.tally(again)} A table that points at feature files has one row for "
+            "each bag. Give the slides ids of their own, or choose rows with --where."
         )
-    return located
+
+
+def _refuse_missing(roster: Roster, located: list[Located]) -> None:
+    if not (bags := [bag for bag, own in enumerate(located) if own.missing]):
+        return
+    missing = {slide: finder for bag in bags for slide, finder in located[bag].missing.items()}
+    finder = next(iter(missing.values()))
+    advice = " Leave them out with --drop-missing." if any(own.slides for own in located) else ""
+    if near := _near_files(located):
+        slide, file = next(iter(near.items()))
+        advice = f" Ids are text, so {slide!r} is not {file!r}. Write them as the files have them."
+    raise InputError(
+        f"{roster.where(bags[0])} has no feature file in {finder.folder}. Files are missing for {len(bags):,} of "
+        f"{len(located):,} bags: {listing(missing)}. The folder holds {finder.describe()}.{advice}"
+    )
+
+
+def _near_files(located: Iterable[Located]) -> dict[str, str]:
+    near = {slide: finder.in_another_form(slide) for own in located for slide, finder in own.missing.items()}
+    return {slide: file for slide, file in near.items() if file}
+
+
+def _refuse_shared(roster: Roster, files: list[dict[str, Path]]) -> None:
+    owners: dict[Path, int] = {}
+    shared = [
+        (bag, path) for bag, own in enumerate(files) for path in own.values() if owners.setdefault(path, bag) != bag
+    ]
+    if shared:
+        bag, path = shared[0]
+        others = roster.table.tally(np.array([bag for bag, _ in shared]))
+        raise InputError(f"{roster.where(bag)} has the same file as bag {roster.ids[owners[path]]!r}: {path}.{others}")
 
 
 def _opened(paths: list[Path], options: ReadOptions) -> tuple[FileBags, Bags]:
@@ -125,56 +145,112 @@ def _with_slides_joined(dataset: Dataset, files: FileBags, located: list[dict[st
         instance_labels=truth and [np.concatenate([truth[member] for member in own]) for own in members],
         slides=tuple({name: int(files.sizes[index]) for name, index in own.items()} for own in slides),
         slide_digests=tuple(tuple(files.digests[index] for index in own) for own in members),
-        notes=(*dataset.notes, f"a cell lists a bag's slides: {len(files):,} slides in all"),
+        notes=(*dataset.notes, f"the bags are made of {len(files):,} slides"),
     )
 
 
 def _with_bare_ids(table: Table, roles: Roles) -> tuple[Table, Roles]:
     """With a new column of ids, made from the paths in the bag's column, if those ids all differ."""
     ids = [";".join(map(bare_name, listed_slides(text))) for text in table.strings(roles.bag).to_pylist()]
-    if len(set(ids)) < len(ids):
+    if len(set(ids)) < len(table.coded(roles.bag)[0]):
         return table, roles
     names, columns = [*table.names, table.names[roles.bag]], [*table.columns, text_column(ids)]
     return replace(table, names=names, columns=columns), replace(roles, bag=len(table.names))
 
 
-def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Dataset:
+def _patients_as_bags(table: Table, options: ReadOptions) -> int | None:
+    """For a table with no column of slides, the column of patients whose ids begin the files' names."""
+    if not options.features or options.bag_column or table.named(frozenset().union(*ROLE_NAMES["bag"])):
+        return None
+    columns = patient_columns(table)
+    if options.group_column and has_column(table, options.group_column):
+        columns.insert(0, find_column(table, options.group_column, "--group-column")[0])
+    for column in columns:
+        patients = table.coded(column)[0]
+        if any(map(Finder(Path(options.features).expanduser(), patients).find, patients)):
+            return column
+    return None
+
+
+def _selection(table: Table, options: ReadOptions, labelled: bool) -> tuple[Selection, int]:
+    """The rows that the table alone decides on, and the column whose cells name their files."""
     column = file_column(table)
     by_file = [column] if column is not None else table.named(FILE_NAMES | SLIDE_PATH_NAMES)
-    roles = find_roles(table, options, labelled, default_bag=next(iter(by_file), None))
+    default_bag = by_file[0] if by_file else _patients_as_bags(table, options)
+    roles = find_roles(table, options, labelled, default_bag)
+    column = roles.bag if column is None else column
     lists_slides = any(len(listed_slides(text)) > 1 for text in table.coded(roles.bag)[0])
     if lists_slides or (roles.bag in by_file and roles.bag not in table.named(FILE_NAMES)):
-        column = roles.bag if column is None else column
         table, roles = _with_bare_ids(table, roles)
-    roster = Roster(table, roles, options, labelled)
-    again = np.flatnonzero(roster.bag_of_row != np.arange(len(roster.table)))
-    if len(again):
-        raise InputError(
-            f"{roster.where(roster.bag_of_row[again[0]])} is listed again on {roster.table.place(again[0])}. "
-            "A table that points at feature files has one row for each bag."
-        )
-    folder = Path(options.features).expanduser() if options.features else table.path.parent
-    located = _locate(roster, roster.ids if column is None else roster.table.strings(column).to_pylist(), folder)
-    paths = [path for own in located for path in own.values()]
+    selection = Selection(table, roles, options, labelled, "rows")
+    if len(selection.ids) < len(table):
+        unused = roles.ignored + roles.rest
+        splits = [*side_columns(table, unused), *table.named(FOLD_NAMES)]
+        selection.drop_repeats([column, *splits, *([] if roles.group is None else [roles.group])])
+    selection.drop_other_classes()
+    return selection, column
+
+
+def _empty_elsewhere(located: list[Located], options: ReadOptions) -> set[Path]:
+    """The files of the slides that are empty for another encoder."""
+    empty = set()
+    for encoder, folder in enumerate(options.other_features if options.drop_empty else ()):
+        ours = {path: own.slides[slide][0] for own in located for path, slide in own.elsewhere[encoder].items()}
+        paths = list(ours)
+        empty |= {ours[paths[position]] for position in FileBags(paths, replace(options, features=folder)).empty}
+    return empty
+
+
+def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Dataset:
+    selection, column = _selection(table, options, labelled)
+    cells = table.strings(column).to_pylist()
+    finders = finders_for(table.path, table.coded(column)[0], options)
+    by_cell = {cell: locate(cell, finders) for cell in dict.fromkeys(cells)}
+    by_row = [by_cell[cell] for cell in cells]
+    sought = list(compress(by_row, selection.kept))
+    drops_missing = options.drop_missing and any(own.slides for own in sought)
+    if drops_missing:
+        selection.leave_out(np.array([not own.slides for own in by_row]), "with no feature file")
+    selection.drop_unlabelled()
+    roster = Roster(selection)
+    _refuse_repeats(roster)
+    found = list(compress(by_row, selection.kept))
+    if not drops_missing:
+        _refuse_missing(roster, found)
+    located = _only_files(roster.where, [own.slides for own in found])
+    _refuse_shared(roster, located)
+
+    empty = _empty_elsewhere(found, options)
+    paths = [path for own in located for path in own.values() if path not in empty]
+    if not paths:
+        raise InputError(f"{table.path} has no bag left: every slide is empty for one of the encoders.")
     files, bags = _opened(paths, options)
     kinds = ", ".join(sorted({path.suffix for path in files.paths}))
     notes = [f"features: {kinds} files{' with coordinates' if files.coordinates else ''}"]
     if bags is files:
         notes[0] += ", read from disk as needed"
-    if empty := {paths[position] for position in files.empty}:
+    if by_beginning := [name for name, own in zip(roster.ids, found, strict=True) if own.by_beginning]:
+        notes.append(f"{len(by_beginning):,} ids take the files whose names they begin: {listing(by_beginning, 3)}")
+    if partly_missing := [slide for own in found for slide in own.missing]:
+        notes.append(f"{len(partly_missing):,} slides of bags that stay have no file: {listing(partly_missing)}")
+    if empty := empty | {paths[position] for position in files.empty}:
+        notes.append(f"{len(empty):,} files are empty, and left out: {listing(sorted(path.name for path in empty))}")
         located = [{name: path for name, path in own.items() if path not in empty} for own in located]
-        without = [name for name, own in zip(roster.ids, located, strict=True) if not own]
-        roster, located = Roster(table, roles, options, labelled, without), list(filter(None, located))
-        if len(empty) > len(without):
-            notes.append(f"left out, as they are empty: {listing(sorted(path.name for path in empty))}")
-    unused = [other for other in roles.ignored + roles.rest if other != column]
+        without = np.zeros(len(table), bool)
+        without[selection.kept] = [not own for own in located]
+        selection.leave_out(without, "with an empty feature file")
+        roster, located = Roster(selection), list(filter(None, located))
+    used = {slide for own in located for slide in own}
+    lost = [slide for own in by_row for slide in (*own.slides, *own.missing) if slide not in used]
+    unused = [other for other in selection.roles.ignored + selection.roles.rest if other != column]
+    evidence = _evidence(files) | {"near_files": _near_files(sought) if drops_missing else {}}
     fields = {
         "coordinates": files.coordinates,
         "instance_labels": files.instance_labels,
         "offsets": as_field(files.offsets),
     }
-    dataset = roster.dataset(bags, unused, notes, _evidence(files), **fields)
-    return _with_slides_joined(dataset, files, located) if len(files) > len(located) else dataset
+    dataset = roster.dataset(bags, unused, notes, evidence, lost, **fields)
+    return _with_slides_joined(dataset, files, located) if len(files) > len(located) or by_beginning else dataset
 
 
 def read_folder(folder: Path, options: ReadOptions, labelled: bool) -> Dataset:
@@ -185,7 +261,9 @@ def read_folder(folder: Path, options: ReadOptions, labelled: bool) -> Dataset:
     if not listed:
         raise InputError(f"{folder} holds no .pt, .npy or .h5 file.")
     check_limit(folder, len(listed), "bags")
-    files, bags = _opened([_only(f"{folder}: bag {name!r}", paths) for name, paths in listed.items()], options)
+    names = list(listed)
+    located = _only_files(lambda bag: f"{folder}: bag {names[bag]!r}", [{name: listed[name]} for name in names])
+    files, bags = _opened([path for own in located for path in own.values()], options)
     ids = tuple(name for position, name in enumerate(listed) if position not in files.empty)
     return Dataset(
         folder.resolve().name,
@@ -193,6 +271,7 @@ def read_folder(folder: Path, options: ReadOptions, labelled: bool) -> Dataset:
         np.full(len(ids), -1),
         (),
         ids,
+        notes=(skipped_where(str(folder), options, labelled),) if options.where else (),
         coordinates=files.coordinates,
         instance_labels=files.instance_labels,
         offsets=as_field(files.offsets),

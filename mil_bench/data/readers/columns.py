@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -18,7 +19,8 @@ ROLE_NAMES = {
     "label": [name_keys("bag_label slide_label"), name_keys("label labels"), name_keys("class target")],
     "group": [
         name_keys("case_id patient_id patient subject_id group group_id"),
-        name_keys("submitter_id case_submitter_id bcr_patient_barcode patient_barcode patient_name participant_id"),
+        name_keys("submitter_id case_submitter_id cases.submitter_id bcr_patient_barcode patient_barcode")
+        | name_keys("patient_name participant_id"),
         name_keys("case subject participant pid donor donor_id"),
     ],
 }
@@ -64,12 +66,23 @@ def _no_column(table: Table, problem: str) -> InputError:
     return InputError(f"{table.path} has {problem} Its columns are {listing(table.names, 12)}.{hint}")
 
 
+def patient_columns(table: Table) -> list[int]:
+    """All that have a name for patients, the likeliest first."""
+    return [column for rank in ROLE_NAMES["group"] for column in table.named(rank)]
+
+
+def has_column(table: Table, name: str) -> bool:
+    return bool(table.named({name_key(name)})) or any(own.startswith(f"{name}[") for own in table.names)
+
+
 def find_column(table: Table, name: str, flag: str) -> list[int]:
     """The columns that a flag names. The name of a Parquet column of vectors stands for all its entries."""
     exact = [column for column, own in enumerate(table.names) if name.strip() in (own, own.rpartition("[")[0] or own)]
     found = exact or table.named({name_key(name)})
     if not found:
-        raise _no_column(table, f"no column {name!r}, which {flag} names.")
+        alike = get_close_matches(name, table.names) if len(table.names) > 12 else []
+        hint = f" Did you mean {listing(alike)}?" if alike else ""
+        raise _no_column(table, f"no column {name!r}, which {flag} names.{hint}")
     return found
 
 
@@ -97,10 +110,11 @@ def find_role(table: Table, role: str, options: ReadOptions, taken: Collection[i
 
 def find_roles(table: Table, options: ReadOptions, labelled: bool, default_bag: int | None = None) -> Roles:
     def sought(name: str) -> bool:  # new bags may lack the columns that the flags named for training
-        return labelled or bool(table.named({name_key(name)})) or any(own.startswith(f"{name}[") for own in table.names)
+        return labelled or has_column(table, name)
 
     names = [name for name in (options.ignore_columns or "").split(",") if name.strip() and sought(name)]
     unwanted = {column for name in names for column in find_column(table, name, "--ignore-columns")}
+    unwanted |= set(table.named(set(map(name_key, options.other_labels))))
     flags, found = _flags(options), dict[str, int]()
     if len(table.outputs) > 1 and labelled and not (flags["label"] or flags["time"]):
         labels = listing((table.names[column] for column in table.outputs), 12)
@@ -118,6 +132,8 @@ def find_roles(table: Table, options: ReadOptions, labelled: bool, default_bag: 
     event = found.get("event", found.get("censored"))
     label = found.get("label") if not flags["time"] else None if event is None else found.get("time")
     unwanted |= {*table.outputs, *table.unwanted, *([found.pop("label")] if flags["time"] and "label" in found else [])}
+    conditions = [condition.partition("=")[0] for condition in options.where]
+    unwanted |= {column for name in conditions if sought(name) for column in find_column(table, name, "--where")}
 
     ignored, rest = list[int](), list[int]()
     for column, name in enumerate(table.names):

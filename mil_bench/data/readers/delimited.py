@@ -6,7 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +132,15 @@ def _is_spaced(head: list[str]) -> bool:
     return 2 * sum(" " in line and not set(line) & set(SEPARATORS) for line in lines) > len(lines) > 0
 
 
+def _without_comments(head: list[str], known: Collection[str]) -> list[str]:
+    """With the # lines above the header blank, as cBioPortal's look like rows. NumPy marks the header itself so."""
+    count = len(list(takewhile(lambda line: line.lstrip('"').startswith("#") or not line.strip(), head)))
+    names = [len(set(map(name_key, re.split(f"[{SEPARATORS}]", line))) & set(known)) for line in head[: count + 1]]
+    if count < len(head) and names[-1] == max(names) > 0:
+        return ["\n"] * count + head[count:]
+    return head
+
+
 def _is_c45(path: Path, rows: list[Row]) -> bool:
     """Whether the rows are bag, instance name, features and label, as in UCI's Musk files."""
     cells = [[cell.strip() for cell in row] for _, row in rows]
@@ -154,7 +163,7 @@ def parse_lines(
 
     `header=False` says that the first row is data, and True that a first row of 0, 1, 2 is not.
     """
-    head = list(islice(lines, HEAD))
+    head = _without_comments(list(islice(lines, HEAD)), known)
     if not separator and _is_spaced(head):
         lines = ("" if line.startswith(_COMMENTS) else line.strip() for line in chain(head, lines))
         head, separator = list(islice(lines, HEAD)), " "
@@ -170,13 +179,20 @@ def parse_lines(
     store = CellStore(width)
     is_header = has_names or (header is not False and _counts_columns(f"{path}, line {start}", first, bool(header)))
     body = chain(["\n"] * (start - 1), head[start - 1 :], lines)
-    for line, cells in _rows(path, body, separator, strict=True):
+    rows = _rows(path, body, separator, strict=True)
+
+    def is_ragged(cells: list[str]) -> bool:
+        return len(cells) < width or bool(_filled(cells[width:]))
+
+    for line, cells in rows:
         if is_header and cells[0].strip() == first[0] and [cell.strip() for cell in cells[:width]] == first:
             continue  # the header, which joined files repeat
-        if len(cells) < width or _filled(cells[width:]):
+        if is_ragged(cells):
+            later = [number for number, others in rows if is_ragged(others)]
+            count = f" In all, {len(later) + 1:,} lines differ; the next is line {later[0]}." if later else ""
             raise InputError(
                 f"{path}, line {line} has {len(cells)} cells, but line {start} has {width}. The line starts "
-                f"{separator.join(cells)[:60]!r}. Every row needs the same columns, separated by {separator!r}."
+                f"{separator.join(cells)[:60]!r}. Every row needs the same columns, separated by {separator!r}.{count}"
             )
         store.add(line, cells[:width])
 

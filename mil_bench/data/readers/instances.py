@@ -14,6 +14,7 @@ from mil_bench.data.readers.columns import INSTANCE_LABEL_NAMES, SLIDE_NAMES, Ro
 from mil_bench.data.readers.labels import label_value, positive_is_known
 from mil_bench.data.readers.numbers import holds_words, read_numbers
 from mil_bench.data.readers.roster import Roster
+from mil_bench.data.readers.selection import Selection
 from mil_bench.data.readers.table import Table, name_key
 from mil_bench.settings.reading import ReadOptions
 
@@ -70,7 +71,10 @@ def read_instances(table: Table, options: ReadOptions, labelled: bool) -> Datase
         raise InputError(f"--position-columns is for feature files. In {table.path}, call them coord_x and coord_y.")
     roles = find_roles(table, options, labelled)
     _refuse_unknown_header(table, roles)
-    roster = Roster(table, roles, options, labelled)
+    selection = Selection(table, roles, options, labelled, "bags")
+    selection.drop_other_classes()
+    selection.drop_unlabelled()
+    roster = Roster(selection)
     table = roster.table
     axes = [column for key in ("coordx", "coordy") for column in table.named({key})[:1] if column in roles.rest]
     axes = axes if len(axes) == 2 else []

@@ -32,6 +32,9 @@ _POSITIVE = re.compile(
 _NOT_YET_KNOWN = re.compile(
     r"pending|await|^tb[acd]$|^nd$|unlabel|unsure|uncertain|unclear|determin|equivocal|not done"
 )
+_NOT_ASSESSED = re.compile(r"((?:stage |grade )|[acpry]{0,2}[tnmgr])x")  # as NX is beside N0 and N1
+NO_LABEL = "with no label"  # two of the reasons for which a row is left out
+OTHER_CLASS = "of another class"
 WORD_LABELS = "word-labels"  # the doubt; where it is accepted, words among numbers are classes
 
 Label = Decimal | str | None
@@ -56,10 +59,24 @@ def is_missing(text: str) -> bool:
     return label_value(text) is None or bool(_PLACEHOLDER.fullmatch(folded(text).removesuffix(".")))
 
 
+def listed_values(given: str, present: Iterable[str]) -> list[str]:
+    """The values of a flag's A,B,C. One that is present may hold commas itself, as `Adenocarcinoma, NOS` does."""
+    known = set(map(folded, present))
+    pieces = given.split(",")
+    values = []
+    while pieces:
+        count = next((count for count in range(len(pieces), 1, -1) if folded(",".join(pieces[:count])) in known), 1)
+        values.append(",".join(pieces[:count]).strip())
+        del pieces[:count]
+    return values
+
+
 def _is_negative_of(value: Decimal | str, other: Decimal | str) -> bool:
     """Whether the first of two classes is the negative one beyond doubt."""
     if isinstance(value, Decimal) or isinstance(other, Decimal):
         return value in (0, -1) and other == 1
+    if value.startswith("0:") and other.startswith("1:"):  # cBioPortal's 0:LIVING and 1:DECEASED
+        return True
     if re.fullmatch(rf"(non?|not|un)[ _-]?{re.escape(other)}", value):
         return True
     # Words that both have tell nothing, as in normal_tissue and tumor_tissue.
@@ -81,10 +98,18 @@ def ordered(values: Collection[Decimal | str]) -> tuple[list[Decimal | str], boo
     return order, _is_negative_of(order[0], order[1])
 
 
-def _positive_last(
-    path: Path, values: Collection[Decimal | str], wanted: str | None, labelled: bool
+def _class_order(
+    path: Path, names: dict[Decimal | str, str], options: ReadOptions, labelled: bool
 ) -> list[Decimal | str]:
-    order, _ = ordered(values)
+    """Sorted, or as --classes has them. Of two, the positive one is last."""
+    order, names_tell = ordered(names)
+    if options.classes is not None:
+        given = {label_value(name): name for name in listed_values(options.classes, names.values())}
+        if labelled and (absent := [name for value, name in given.items() if value not in names]):
+            raise InputError(f"{path} has no bag of {listing(absent)} left, which --classes names.")
+        if not names_tell:
+            order.sort(key=list(given).index)
+    wanted = options.positive_class
     if wanted is None or (not labelled and (len(order) != 2 or label_value(wanted) not in order)):
         return order
     if len(order) != 2:
@@ -96,17 +121,19 @@ def _positive_last(
 
 def positive_is_known(classes: Sequence[str], options: ReadOptions) -> bool:
     """False only for two classes of which neither the user nor their names say which is positive."""
-    if len(classes) != 2 or options.positive_class is not None:
+    if len(classes) != 2 or options.positive_class is not None or options.classes is not None:
         return True
     return ordered([value for name in classes if (value := label_value(name)) is not None])[1]
 
 
 def words_among_numbers(texts: Iterable[str]) -> list[str]:
-    """The labels without a digit, if two or more of the others are numbers."""
+    """The labels without a digit, if two or more of the others are numbers. So too NX, beside N0 or N1."""
     values = {text: label_value(text) for text in dict.fromkeys(texts) if not is_missing(text)}
     words = [text for text in values if not re.search(r"\d", text)]
-    numbers = {value for value in values.values() if isinstance(value, Decimal)}
-    return words if len(numbers) >= 2 else []
+    if len({value for value in values.values() if isinstance(value, Decimal)}) >= 2:
+        return words
+    stems = {word: found[1] for word in words if (found := _NOT_ASSESSED.fullmatch(folded(word)))}
+    return [word for word, stem in stems.items() if any(re.match(rf"{stem}[\di]", folded(text)) for text in values)]
 
 
 def can_be_dropped(word: str, beside_missing: bool) -> bool:
@@ -115,15 +142,20 @@ def can_be_dropped(word: str, beside_missing: bool) -> bool:
     Beside labels that are plainly missing, the flag may be meant for those alone, so the word must say that it is one.
     """
     plain = folded(word)
-    if _NOT_YET_KNOWN.search(plain):
+    if _NOT_YET_KNOWN.search(plain) or _NOT_ASSESSED.fullmatch(plain):
         return True
     return not (beside_missing or _NEGATIVE.fullmatch(plain) or _POSITIVE.fullmatch(plain))
+
+
+def drops_unlabelled(options: ReadOptions, labelled: bool) -> bool:
+    """--classes keeps only its classes, except among new bags, which need no label."""
+    return options.drop_unlabelled or (labelled and options.classes is not None)
 
 
 def unlabelled_texts(texts: Sequence[str], options: ReadOptions) -> list[str]:
     """The spellings that --drop-unlabelled leaves out: placeholders, and stray words among numbers."""
     missing = [text for text in dict.fromkeys(texts) if is_missing(text)]
-    if WORD_LABELS in options.accept:
+    if WORD_LABELS in options.accept or options.classes is not None:
         return missing
     return missing + [word for word in words_among_numbers(texts) if can_be_dropped(word, bool(missing))]
 
@@ -149,12 +181,13 @@ def encode_labels(
     meanings = {text: None if is_missing(text) else label_value(text) for text in set(texts)}
     values = [meanings[text] for text in texts]
     spellings: defaultdict[Decimal | str, Counter[str]] = defaultdict(Counter)
-    for bag, (text, value) in enumerate(zip(texts, values, strict=True)):
-        if isinstance(value, Decimal) and value != int(value):
-            raise InputError(
-                f"{where(bag)} has the label {text}, which looks like a continuous target. "
-                "Add --task regression, or write classes as whole numbers or as text."
-            )
+    if broken := [bag for bag, value in enumerate(values) if isinstance(value, Decimal) and value != int(value)]:
+        raise InputError(
+            f"{where(broken[0])} has the label {texts[broken[0]]}, which looks like a continuous target. "
+            f"Of {len(texts):,} bags, {len(broken):,} have such a label. "
+            "Add --task regression, or write classes as whole numbers or as text."
+        )
+    for text, value in zip(texts, values, strict=True):
         if value is not None:
             spellings[value][text] += 1
 
@@ -164,14 +197,14 @@ def encode_labels(
     }
     if labelled and len(names) < 2:
         raise InputError(f"{path} has a single class, {listing(names.values())}. Training needs at least two.")
-    if labelled and len(names) > max(10, len(texts) / 2):
+    if labelled and options.classes is None and len(names) > max(10, len(texts) / 2):
         raise InputError(
             f"{path} has {len(names):,} different labels in {len(texts):,} bags ({listing(names.values())}), "
             "which looks like a continuous target or an id. For a target, add --task regression."
         )
     check_limit(path, len(names), "classes")
 
-    order = _positive_last(path, names, options.positive_class, labelled)
+    order = _class_order(path, names, options, labelled)
     classes = tuple(names[value] for value in order)
     notes = [
         f"labels {listing(sorted(spellings[value]))} are one class" for value in order if len(spellings[value]) > 1

@@ -1,5 +1,6 @@
 """MATLAB files in the catalogue's layout: `data`, a cell array with a row of bag and label for each bag."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,21 @@ from scipy import sparse
 from scipy.io import loadmat, whosmat
 
 from mil_bench.common.errors import InputError
-from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.data.dataset import Dataset, MemoryBags, RowCount
 from mil_bench.data.offsets import Ranges, as_field, centred, choose_offsets
 from mil_bench.data.origin import Origin
 from mil_bench.data.readers.checks import as_float32, check_limit, check_shape, checked_bag, listing, reading
+from mil_bench.data.readers.conditions import of_other_classes, skipped_where
 from mil_bench.data.readers.instances import read_instances
 from mil_bench.data.readers.labelled_rows import read_prtools
-from mil_bench.data.readers.labels import encode_labels, positive_is_known, unlabelled_texts
+from mil_bench.data.readers.labels import (
+    NO_LABEL,
+    OTHER_CLASS,
+    drops_unlabelled,
+    encode_labels,
+    positive_is_known,
+    unlabelled_texts,
+)
 from mil_bench.data.readers.table import Table
 from mil_bench.settings.reading import ReadOptions
 
@@ -80,15 +89,21 @@ def read_matlab(path: Path, options: ReadOptions, *, labelled: bool = True, inst
         return f"{path}: bag {bag} (row {bag + 1} of 'data')"
 
     texts = [_label(where(bag), row[1]) if len(row) == 2 else "" for bag, row in enumerate(cells)]
-    unlabelled = unlabelled_texts(texts, options) if options.drop_unlabelled else []
-    kept = [bag for bag, text in enumerate(texts) if text not in unlabelled]
+    unlabelled = unlabelled_texts(texts, options) if drops_unlabelled(options, labelled) else []
+    reasons = {bag: NO_LABEL for bag, text in enumerate(texts) if text in unlabelled}
+    if options.classes is not None:
+        others = of_other_classes(path, texts, options, labelled)
+        reasons |= dict.fromkeys(np.flatnonzero(others).tolist(), OTHER_CLASS)
+    kept = [bag for bag in range(len(texts)) if bag not in reasons]
     if not kept:
         raise InputError(f"{path} has no bag with a label.")
     labels, classes, notes = encode_labels(
         path, [texts[bag] for bag in kept], lambda at: where(kept[at]), options, labelled
     )
     if unlabelled:
-        notes.append(f"left out {len(texts) - len(kept)} bags as unlabelled, with {listing(unlabelled)}")
+        notes.append(f"left out as unlabelled: the bags with {listing(unlabelled)}")
+    if options.where:
+        notes.append(skipped_where(str(path), options, labelled))
 
     def matrices() -> Iterator[np.ndarray]:
         for index in kept:
@@ -98,7 +113,9 @@ def read_matlab(path: Path, options: ReadOptions, *, labelled: bool = True, inst
             yield values
 
     last = [values[:, -1].astype(float) for values in matrices()]
-    dropped = not options.keep_last_column and _looks_like_labels(last, len(classes))
+    dropped = not options.keep_last_column and _looks_like_labels(
+        last, len(set(texts)) if options.classes else len(classes)
+    )
     if dropped:
         notes.insert(0, "the last column is dropped, as it holds instance labels; --keep-last-column keeps it")
     else:
@@ -123,7 +140,9 @@ def read_matlab(path: Path, options: ReadOptions, *, labelled: bool = True, inst
         ids=tuple(map(str, kept)),
         instance_labels=[column > 0 for column in last] if instance_labels else None,
         notes=tuple(notes),
-        dropped=tuple(str(bag) for bag, text in enumerate(texts) if text in unlabelled),
+        dropped=tuple(map(str, sorted(reasons))),
+        rows=RowCount("bags", len(texts), dict(Counter(reasons.values()))),
+        order_given=options.classes is not None,
         positive_known=positive_is_known(classes, options),
         offsets=as_field(offsets),
         origin=Origin(layout="matlab", ranges=ranges, dropped_column=last if dropped else None),

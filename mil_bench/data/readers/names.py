@@ -41,3 +41,8 @@ def patient_in(name: str) -> str | None:
     """The patient, if the name is a barcode that begins with one."""
     found = _PATIENT.match(bare_name(name))
     return found[0] if found else None
+
+
+def loose_name(name: str) -> str:
+    """An id without what differs between exports: case, leading zeros, a final .0 and punctuation."""
+    return re.sub(r"(?<!\d)0+(?=\d)|[\W_]", "", name.casefold().removesuffix(".0"))

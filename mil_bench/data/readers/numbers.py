@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mil_bench.common.errors import InputError
-from mil_bench.data.readers.checks import as_float32, fault
+from mil_bench.data.readers.checks import as_float32, fault, listing
 from mil_bench.data.readers.labels import MISSING
 from mil_bench.data.readers.table import Table
 from mil_bench.settings.reading import ReadOptions
@@ -87,9 +87,19 @@ def _parse(table: Table, column: int, mark: str, advice: str) -> np.ndarray:
         else:
             problem = "is not a finite number."
         hint = "" if valid.any() else advice
-        raise InputError(f"{_cell(table, row, column)} {problem}{hint}")
+        raise InputError(f"{_cell(table, row, column)} {problem}{table.tally(np.flatnonzero(~valid))}{hint}")
     cells = pc.replace_substring_regex(cells, _THOUSANDS[mark], "")
     return pc.replace_substring(pc.replace_substring(cells, "−", "-"), ",", ".").cast(pa.float64()).to_numpy()
+
+
+def _finite(table: Table, column: int, mark: str, advice: str) -> np.ndarray:
+    if _is_numeric(table.columns[column]):
+        values = table.cells(column).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    else:
+        values = _parse(table, column, mark, advice)
+    if len(rows := np.flatnonzero(~np.isfinite(as_float32(str(table.path), values)))):
+        raise InputError(f"{table.where(rows[0], column)}: {fault(values[rows[0]])}.{table.tally(rows)}")
+    return values
 
 
 def _values(table: Table, columns: Sequence[int], options: ReadOptions, advice: str) -> Iterator[np.ndarray]:
@@ -99,16 +109,15 @@ def _values(table: Table, columns: Sequence[int], options: ReadOptions, advice: 
         raise InputError(f"--decimal takes point or comma, not {options.decimal!r}.")
     texts = [column for column in columns if not _is_numeric(table.columns[column])]
     mark = table.decimal or given or _decimal_mark(table, texts)
+    faults = {}
     for column in columns:
-        if _is_numeric(table.columns[column]):
-            values = table.cells(column).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        else:
-            values = _parse(table, column, mark, advice)
-        finite = np.isfinite(as_float32(str(table.path), values))
-        if not finite.all():
-            row = int(finite.argmin())
-            raise InputError(f"{table.where(row, column)}: {fault(values[row])}.")
-        yield values
+        try:
+            yield _finite(table, column, mark, advice)
+        except InputError as error:
+            faults[table.names[column]] = str(error)
+    if faults:
+        others = f" In all, {len(faults):,} columns have faults: {listing(faults)}." if len(faults) > 1 else ""
+        raise InputError(next(iter(faults.values())) + others)
 
 
 def read_column(table: Table, column: int, options: ReadOptions) -> np.ndarray:

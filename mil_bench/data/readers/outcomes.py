@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from mil_bench.common.errors import InputError
 from mil_bench.data.origin import Origin
+from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.columns import find_column, time_names
 from mil_bench.data.readers.labels import folded, is_missing, label_value
 from mil_bench.data.readers.numbers import read_column
@@ -98,32 +99,35 @@ def meaning_in_words(text: str) -> bool | None:
     return _SEEN.get(word.strip() or number)
 
 
-def _event(where: str, text: str, options: ReadOptions) -> float:
+def _event(text: str, options: ReadOptions) -> float | None:
     if is_missing(text):
         return np.nan
     if (seen := meaning_in_words(text)) is not None:
         return seen
-    if (flagged := _SET.get(label_value(text.partition(":")[0]))) is None:
-        raise InputError(f"{where}: {text!r} does not say whether there was an event. Use 0 and 1, or Alive and Dead.")
-    return flagged == bool(options.event_column)
+    flagged = _SET.get(label_value(text.partition(":")[0]))
+    return None if flagged is None else flagged == bool(options.event_column)
 
 
 def read_events(table: Table, column: int, options: ReadOptions) -> np.ndarray:
     """For each row 1 where the event was seen, 0 where it was not, and NaN where that is missing."""
     texts, codes = table.coded(column)
-    events = [
-        _event(table.where(int(np.argmax(codes == code)), column), text, options) for code, text in enumerate(texts)
-    ]
+    events = [_event(text, options) for text in texts]
+    if unclear := [code for code, event in enumerate(events) if event is None]:
+        rows = np.flatnonzero(np.isin(codes, unclear))
+        raise InputError(
+            f"{table.where(rows[0], column)}: {listing(texts[code] for code in unclear)} does not say whether there "
+            f"was an event.{table.tally(rows)} Use 0 and 1, or Alive and Dead."
+        )
     return np.array(events, dtype=float)[codes]
 
 
-def read_survival(table: Table, time: int, event: int, options: ReadOptions) -> np.ndarray:
+def read_survival(table: Table, time: int, event: int, bag: int, options: ReadOptions) -> np.ndarray:
     """[rows, 2] the time, and 1 where the event was seen."""
     times = read_targets(table, time, options)
-    if (times < 0).any():
-        row = int((times < 0).argmax())
+    if len(rows := np.flatnonzero(times < 0)):
         raise InputError(
-            f"{table.where(row, time)}: the time {times[row]:g} is negative. Correct it or remove the row."
+            f"{table.where(rows[0], time)}: the time {times[rows[0]]:g} is negative.{table.tally(rows)} "
+            f"Correct or remove {listing(table.strings(bag).take(rows).to_pylist())}."
         )
     return np.column_stack([times, read_events(table, event, options)])
 

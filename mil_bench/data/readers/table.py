@@ -1,7 +1,7 @@
 """A table's cells, whatever file they came from."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,6 +22,14 @@ def name_keys(names: str) -> frozenset[str]:
     return frozenset(map(name_key, names.split()))
 
 
+@dataclass(frozen=True)
+class Unjoined:
+    """What only one of a table and its --slide-table has."""
+
+    rows: int  # of patients with no slide
+    names: tuple[str, ...]  # those patients, and the slides that have no patient
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     path: Path
@@ -38,6 +46,7 @@ class Table:
     nominal: tuple[int, ...] = ()  # columns that the format declares as categories
     # The values of the last columns, where the format is sparse. Their arrays in `columns` only give the type.
     matrix: sparse.csr_array | None = None
+    unjoined: Unjoined | None = None  # set where the rows are those of a patient, once for each slide
 
     def __post_init__(self) -> None:
         if not len(self.lines):
@@ -51,6 +60,14 @@ class Table:
 
     def where(self, row: int, column: int | None = None) -> str:
         return f"{self.path}, {self.place(row)}" + ("" if column is None else f", column {self.names[column]!r}")
+
+    def tally(self, rows: np.ndarray) -> str:
+        """For a refusal that names the first of these rows: a sentence that counts them, if there are several."""
+        lines = np.unique(self.lines[rows])
+        if len(lines) < 2:
+            return ""
+        rest = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
+        return f" There are {len(lines):,} such rows: {self.unit}s {', '.join(map(str, lines[:5]))}{rest}."
 
     @property
     def matrix_start(self) -> int:
@@ -96,6 +113,12 @@ class Table:
         """A column's different texts in order of appearance, and each row's position among them."""
         encoded = self.strings(column).dictionary_encode()
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+    def meanings(self, column: int, meaning: Callable[[str], Hashable]) -> np.ndarray:
+        """A number for each row, which is the same for cells that mean the same."""
+        texts, codes = self.coded(column)
+        numbers: dict[Hashable, int] = {}
+        return np.array([numbers.setdefault(meaning(text), len(numbers)) for text in texts])[codes]
 
 
 def text_column(texts: Sequence[str]) -> pa.Array:
