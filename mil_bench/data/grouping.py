@@ -58,11 +58,17 @@ def _digest_in_any_order(bag: np.ndarray) -> str:
     return bag_digest(np.sort(rows, axis=0).view(values.dtype))
 
 
+def _outlines(*datasets: Dataset) -> list[list[Hashable]]:
+    """For each bag, something that its copies share and that is known without reading it: at least its size."""
+    outlines = [getattr(dataset.bags, "outlines", []) for dataset in datasets]
+    return outlines if all(outlines) else [dataset.bags.sizes.tolist() for dataset in datasets]
+
+
 def with_twins(dataset: Dataset) -> Dataset:
     """Tie bags with the same instances, or a slide in common: a model could learn one and be tested on the other."""
-    sizes = dataset.bags.sizes.tolist()
-    counts = Counter(sizes)
-    marks = [(bag, _digest_in_any_order(dataset.bags[bag])) for bag, size in enumerate(sizes) if counts[size] > 1]
+    (outlines,) = _outlines(dataset)
+    counts = Counter(outlines)
+    marks = [(bag, _digest_in_any_order(dataset.bags[bag])) for bag, own in enumerate(outlines) if counts[own] > 1]
     marks += [(bag, slide) for bag, own in enumerate(dataset.slide_digests) for slide in own]
     if not (ties := _pairs_apart(dataset, marks)):
         return dataset
@@ -74,12 +80,12 @@ def copied_bags(first: Dataset, second: Dataset) -> list[str]:
     """The ids of the second cohort's bags that hold a slide with the features of one in the first."""
     known = {slide for own in first.digests for slide in own}
     copies = {bag for bag, own in enumerate(second.digests) if known.intersection(own)}
-    sizes = np.intersect1d(first.bags.sizes, second.bags.sizes)
+    of_first, of_second = _outlines(first, second)
+    shared = set(of_first) & set(of_second)
 
-    def in_any_order(dataset: Dataset) -> dict[int, str]:
-        alike = np.flatnonzero(np.isin(dataset.bags.sizes, sizes)).tolist()
-        return {bag: _digest_in_any_order(dataset.bags[bag]) for bag in alike}
+    def in_any_order(dataset: Dataset, outlines: list[Hashable]) -> dict[int, str]:
+        return {bag: _digest_in_any_order(dataset.bags[bag]) for bag, own in enumerate(outlines) if own in shared}
 
-    known = set(in_any_order(first).values())
-    copies |= {bag for bag, own in in_any_order(second).items() if own in known}
+    known = set(in_any_order(first, of_first).values())
+    copies |= {bag for bag, own in in_any_order(second, of_second).items() if own in known}
     return [second.ids[bag] for bag in sorted(copies)]

@@ -20,6 +20,7 @@ def _read(path: Path, options: ReadOptions, labelled: bool) -> Dataset:
             raise InputError(f"{path} has no named columns, so --group-column cannot keep its groups together.")
         return read_matlab(path, options, labelled=labelled)
 
+    from mil_bench.data.readers.arrays import HDF5
     from mil_bench.data.readers.bag_table import file_column, read_bag_table, read_folder, with_first_row
     from mil_bench.data.readers.columns import FILE_NAMES, SLIDE_NAMES, header_keys
     from mil_bench.data.readers.formats import read_table
@@ -27,9 +28,12 @@ def _read(path: Path, options: ReadOptions, labelled: bool) -> Dataset:
     from mil_bench.data.readers.outcomes import with_one_time_column
     from mil_bench.data.readers.sides import WIDE_KEYS, stacked
     from mil_bench.data.readers.slide_table import join_slides
+    from mil_bench.data.readers.torchmil_folder import read_torchmil
 
-    if path.is_dir():
-        return read_folder(path, options, labelled)
+    if (published := read_torchmil(path, options, labelled)) is not None:
+        return published
+    if path.is_dir() or (path.suffix.lower() in HDF5 and not labelled):
+        return read_folder(path, replace(options, features=str(path)), labelled)
     table = read_table(path, options, header_keys(options) | WIDE_KEYS)
     joined: dict[str, Any] = {}
     # New bags may be listed by slide, although those of training were listed by patient.
@@ -63,6 +67,12 @@ def read_file(path: Path, options: ReadOptions, *, labelled: bool = True) -> Dat
     dataset = with_twins(dataset) if labelled else replace(dataset, splits=None)
     if options.bag_per_group or (dataset.task == "survival" and dataset.groups):  # a time belongs to a patient
         dataset = bag_per_group(dataset)
+    if dataset.origin.layout == "files":
+        from mil_bench.data.readers.patch_labels import with_patch_labels
+
+        dataset = with_patch_labels(dataset, options)
+    elif options.instance_labels and labelled:
+        raise InputError(f"--instance-labels goes with feature files, and {path} holds its instances itself.")
     if dataset.task == "survival" and dataset.labelled.any():
         events, total = int(dataset.labels[dataset.labelled, 1].sum()), dataset.labelled.sum()
         dataset = replace(dataset, notes=(*dataset.notes, f"{events} events, and {total - events} bags censored"))

@@ -33,6 +33,16 @@ def listing(names: Any, most: int = 5) -> str:
     return ", ".join(repr(str(name)[:100]) for name in names[:most]) + rest
 
 
+def refuse_files(faults: dict[Path, str], headline: str, in_full: int = 10) -> None:
+    """One refusal for all bad files, if there are any: the faults of the first few, and the names of the others."""
+    if not faults:
+        return
+    lines = list(faults.values())[:in_full]
+    if others := list(faults)[in_full:]:
+        lines.append(f"The others are {listing((path.name for path in others), 100)}.")
+    raise InputError(lines[0] if len(lines) == 1 else "\n  ".join([f"{headline}:", *lines]))
+
+
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
     """Report a library's failure to parse a file. On damaged files they raise errors of almost any type."""

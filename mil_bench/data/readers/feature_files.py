@@ -1,16 +1,13 @@
-"""Bags that stay on disk, one .pt, .npy, .h5 or .csv file each."""
+"""Bags that stay on disk, one feature file each."""
 
-import os
-import pickle
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,118 +15,42 @@ from mil_bench.common.errors import InputError
 from mil_bench.common.text import digest
 from mil_bench.data.dataset import Bags, bag_digest
 from mil_bench.data.offsets import Ranges, centred, choose_offsets
-from mil_bench.data.readers.checks import (
-    as_float32,
-    check_limit,
-    check_shape,
-    checked_bag,
-    listing,
-    reading,
+from mil_bench.data.readers.arrays import (
+    FEATURE_NAMES,
+    EmptyBag,
+    coordinates_name,
+    features_name,
+    file_of,
+    opened,
+    patch_labels_name,
+    read_labels,
+    read_matrix,
 )
-from mil_bench.data.readers.delimited import read_delimited
-from mil_bench.data.readers.numbers import read_numbers
+from mil_bench.data.readers.checks import as_float32, checked_bag, listing, reading, refuse_files
+from mil_bench.data.readers.feature_folders import coordinates_beside
+from mil_bench.data.readers.patch_labels import read_patch_labels
 from mil_bench.settings.reading import ReadOptions
 
-_LOADING = threading.Lock()  # torch keeps one list of safe types for all threads, and bags are read ahead by a second
 _CLOCK_STEP_NS = 2 * 10**9  # a file system may give two writes this close together the same time
-_KEYS = {"features": ("features", "feats", "embeddings"), "coords": ("coords", "coordinates")}
 
 
-class EmptyBag(InputError):
-    """A slide in which no patch was found."""
+def _read_features(path: Path) -> np.ndarray:
+    with opened(path) as arrays:
+        return read_matrix(path, arrays[features_name(path, arrays)])
 
 
-def _numpy_types() -> list[Any]:
-    """What unpickling an array of numbers needs, as NumPy 1 and 2 name it. Arrays of objects stay refused."""
-    rebuild = np.zeros(0).__reduce__()[0]
-    names = [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
-    return [*names, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bhilqBHILQefd"}]
-
-
-def _csv_bag(path: Path) -> np.ndarray:
-    table = read_delimited(path, ReadOptions(), (), header=True)
-    columns = [column for column, name in enumerate(table.names) if not name.startswith("Unnamed: ")]
-    return read_numbers(table, columns, ReadOptions())
-
-
-def _matrix(path: Path, stored: Any) -> np.ndarray:
-    """Read an array or tensor, once its shape is sound. A vector is one row, and a batch axis is dropped."""
-    shape = tuple(stored.shape)
-    shape = shape[1:] if len(shape) == 3 and shape[0] == 1 else (1, *shape) if len(shape) == 1 else shape
-    if 0 in shape:
-        raise EmptyBag(f"{path} is empty: its shape is {tuple(stored.shape)}.")
-    check_shape(str(path), shape)
-    if hasattr(stored, "detach"):
-        stored = stored.detach().to_dense()
-        stored = (stored.float() if stored.is_floating_point() and stored.element_size() < 4 else stored).numpy()
-    return (np.array(stored) if isinstance(stored, np.memmap) else np.asarray(stored)).reshape(shape)
-
-
-def _parts(path: Path, content: Any, wanted: Sequence[str]) -> dict[str, np.ndarray]:
-    if not isinstance(content, Mapping):
-        content = {"features": content}
-    keys = {part: next((key for key in _KEYS[part] if key in content), None) for part in _KEYS}
-    if keys["features"] is None:
-        raise InputError(f"{path} has no 'features'. It holds {listing(content) or 'nothing'}.")
-    if len(getattr(content[keys["features"]], "shape", ())) == 1:
-        keys["coords"] = None  # a slide's vector may come with the positions of the patches that it sums up
-    stored = {part: content[keys[part]] for part in wanted if keys[part] is not None}
-    for part, value in stored.items():
-        if not hasattr(value, "shape"):
-            raise InputError(f"{path} holds a {type(value).__name__} where a matrix of {part} should be.")
-    return {part: _matrix(path, value) for part, value in stored.items()}
-
-
-def _read(path: Path, *wanted: str) -> dict[str, np.ndarray]:
-    """Those of `features` and `coords` that are wanted and that the file has."""
-    suffix = path.suffix.lower()
-    with reading(path, f"a {suffix} file"):
-        check_limit(path, path.stat().st_size, "bytes in a feature file")
-        if suffix == ".csv":
-            return _parts(path, _csv_bag(path), wanted)
-        if suffix == ".npy":
-            return _parts(path, np.load(path, mmap_mode="r", allow_pickle=False), wanted)
-        if suffix in (".h5", ".hdf5"):
-            import h5py
-
-            with h5py.File(path, "r", locking=False) as file:
-                return _parts(path, file, wanted)
-        import torch
-
+def _read_coordinates(path: Path) -> np.ndarray:
+    """From a feature file, or from a file that holds nothing else."""
+    with opened(path) as arrays:
+        stored = arrays[coordinates_name(arrays) or next(iter(arrays))]
         try:
-            with _LOADING, torch.serialization.safe_globals(_numpy_types()):
-                return _parts(path, torch.load(path, map_location="cpu", weights_only=True), wanted)
-        except pickle.UnpicklingError:
-            raise InputError(
-                f"{path} is damaged or holds more than tensors and arrays, and loading other objects could run code. "
-                "Save the features as a tensor, as in torch.save(torch.as_tensor(features), path)."
-            ) from None
+            return read_matrix(path, stored)
+        except InputError:  # no matrix, so these coordinates fit no bag
+            return np.zeros((0, 2))
 
 
-def _coordinates_beside(path: Path) -> Path | None:
-    """Slideflow's <id>.index.npz, or torchmil's coords/<id>.npy near the folder of features."""
-    places = [f"{path.parent}/{path.stem}.index.npz", *(f"{up}/coords/{path.stem}.npy" for up in path.parents[:3])]
-    return next((Path(place) for place in places if os.path.isfile(place) and Path(place) != path), None)
-
-
-def _read_beside(path: Path) -> np.ndarray:
-    with reading(path, "coordinates"):
-        stored = np.load(path, allow_pickle=False)
-        if isinstance(stored, np.ndarray):
-            return stored
-        with stored:
-            return stored[stored.files[0]]
-
-
-def _read_bag(path: Path, position_columns: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """A file's features as it stores them, and the coordinates that it holds."""
-    parts = _read(path, "features", "coords")
-    features = parts["features"]
-    if not position_columns:
-        return features, parts.get("coords")
-    if features.shape[1] <= position_columns:
-        raise InputError(f"{path} has {features.shape[1]} columns, so --position-columns leaves no feature.")
-    return features[:, position_columns:], features[:, position_columns - 2 : position_columns]
+def _positions(features: np.ndarray, position_columns: int) -> np.ndarray:
+    return features[:, position_columns - 2 : position_columns]
 
 
 @dataclass(frozen=True)
@@ -141,13 +62,13 @@ class FileCoordinates:
         if (path := self.paths[index]) is None:
             return None
         if self.position_columns:
-            return _read_bag(path, self.position_columns)[1]
-        return _read_beside(path) if path.suffix in (".npy", ".npz") else _read(path, "coords").get("coords")
+            return _positions(_read_features(path), self.position_columns)
+        return _read_coordinates(path)
 
 
 def _state(path: Path) -> tuple[int, ...]:
     with reading(path, "a feature file"):
-        status = path.stat()
+        status = file_of(path).stat()
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
@@ -159,26 +80,45 @@ class FileFacts:
     width: int
     digest: str
     ranges: Ranges
-    coordinates: Path | None = None  # the file that holds them: this one, or one beside it
-    misfit_coordinates: str = ""  # the name of a file of coordinates whose shape is not the bag's
+    array_name: str  # of its features, with "features" for all the usual names
+    coordinates: Path | None  # the file that holds them: this one, or one beside it
+    misfit_coordinates: str  # the name of a file of coordinates whose shape is not the bag's
+    patch_labels: np.ndarray | None  # those in the file, unchecked
 
 
-def file_facts(path: Path, position_columns: int) -> FileFacts:
-    """Read and check one file."""
-    features, coords = _read_bag(path, position_columns)
+def file_facts(path: Path, position_columns: int, beside: Path | None) -> FileFacts:
+    """Read and check one file. `beside` is a file of coordinates, which counts if this one has none."""
+    coords = labels = None
+    with opened(path) as arrays:
+        name = features_name(path, arrays)
+        stored = arrays[name]
+        features = read_matrix(path, stored)
+        # A slide's one vector may come with the positions and the labels of the patches that it sums up.
+        if len(getattr(stored, "shape", features.shape)) > 1:
+            if found := coordinates_name(arrays):
+                coords = read_matrix(path, arrays[found])
+            if found := patch_labels_name(arrays):
+                labels = read_labels(path, arrays[found])
+    if position_columns:
+        if features.shape[1] <= position_columns:
+            raise InputError(f"{path} has {features.shape[1]} columns, so --position-columns leaves no feature.")
+        coords = _positions(features, position_columns)
+        features = features[:, position_columns:]
     bag = checked_bag(str(path), features, None)
-    facts = FileFacts(len(bag), bag.shape[1], bag_digest(bag), Ranges.of(features))
+    size, width = bag.shape
+
+    located, misfit = beside, ""
     if coords is not None:
-        if checked_bag(f"{path}, coords", coords, None).shape != (len(bag), 2):
-            raise InputError(f"{path} has {len(bag)} instances, but its coords have the shape {coords.shape}.")
-        return replace(facts, coordinates=path)
-    beside = _coordinates_beside(path)
-    if beside and _read_beside(beside).shape != (len(bag), 2):
-        return replace(facts, misfit_coordinates=beside.name)
-    return replace(facts, coordinates=beside)
+        if checked_bag(f"{path}, coords", coords, None).shape != (size, 2):
+            raise InputError(f"{path} has {size} instances, but its coords have the shape {coords.shape}.")
+        located = path
+    elif beside and _read_coordinates(beside).shape != (size, 2):
+        located, misfit = None, beside.name
+    array_name = "features" if name in FEATURE_NAMES else str(name)
+    return FileFacts(size, width, bag_digest(bag), Ranges.of(features), array_name, located, misfit, labels)
 
 
-_REMEMBERED: ContextVar[Callable[[Path, int], FileFacts] | None] = ContextVar("remembered", default=None)
+_REMEMBERED: ContextVar[Callable[..., FileFacts] | None] = ContextVar("remembered", default=None)
 
 
 @contextmanager
@@ -191,51 +131,88 @@ def read_once() -> Iterator[None]:
         _REMEMBERED.reset(token)
 
 
+def _odd_ones(sound: dict[Path, FileFacts]) -> dict[Path, str]:
+    """The faults of files that differ from most, in their width or in which array was taken for the features."""
+    widths = Counter(facts.width for facts in sound.values())
+    names = Counter(facts.array_name for facts in sound.values())
+    width, with_width = widths.most_common(1)[0]
+    name, with_name = names.most_common(1)[0]
+    faults = {}
+    for path, facts in sound.items():
+        if facts.width != width:
+            faults[path] = f"{path} has {facts.width} features, not {width} like {with_width:,} of the files."
+        elif facts.array_name != name:
+            faults[path] = (
+                f"{path} calls its matrix {facts.array_name!r}, not {name!r} like {with_name:,} of the files. "
+                "If one encoder made them all, save them under one name."
+            )
+    return faults
+
+
+def _survey(paths: Sequence[Path], options: ReadOptions) -> dict[Path, FileFacts]:
+    """The facts of the files that are not empty. One refusal names all the bad files."""
+    facts_of = _REMEMBERED.get() or file_facts
+    folder = Path(options.features).expanduser().absolute() if options.features else None
+    sound, faults, empty = {}, {}, []
+    for path in paths:
+        try:
+            sound[path] = facts_of(path, options.position_columns, coordinates_beside(path, folder))
+        except EmptyBag:
+            empty.append(path)
+        except InputError as error:
+            faults[path] = str(error)
+    if sound:
+        faults |= _odd_ones(sound)
+    count = len(faults)
+    if empty and not (options.drop_empty and sound):
+        count += len(empty)
+        names = listing((path.name for path in empty), 12)
+        advice = " --drop-empty leaves them out." if sound else ""
+        problem = f"{empty[0]} is empty. So are {len(empty):,} of {len(paths):,} files in all: {names}.{advice}"
+        faults = {empty[0]: problem, **faults}
+    refuse_files(faults, f"{count:,} of {len(paths):,} feature files cannot be used")
+    return sound
+
+
 class FileBags(Bags):
     """Reads a bag from its file each time it is asked for. Building it checks every file, one at a time."""
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
+        paths = [path.absolute() for path in paths]
+        sound = _survey(paths, options)
         self.position_columns = options.position_columns
-        kept: list[Path] = []
-        sizes, located, width = [], [], None
-        self.digests: list[str] = []
-        self.empty: list[int] = []  # positions among the given paths
-        self.misfit_coordinates: list[str] = []
-        self.instance_labels: list[np.ndarray] | None = None
-        facts_of = _REMEMBERED.get() or file_facts
-        for position, path in enumerate(path.absolute() for path in paths):
-            try:
-                facts = facts_of(path, self.position_columns)
-            except EmptyBag:
-                self.empty.append(position)
-                continue
-            if width not in (None, facts.width):
-                raise InputError(f"{path} has {facts.width} features, but the bags before it have {width}.")
-            self.ranges: Ranges = Ranges.joined([self.ranges, facts.ranges]) if kept else facts.ranges
-            width = facts.width
-            kept.append(path)
-            sizes.append(facts.size)
-            self.digests.append(facts.digest)
-            located.append(facts.coordinates)
-            if facts.misfit_coordinates:
-                self.misfit_coordinates.append(facts.misfit_coordinates)
-        if width is None or (self.empty and not options.drop_empty):
-            advice = " --drop-empty leaves them out." if width else ""
-            raise InputError(
-                f"{paths[self.empty[0]]} is empty. So are {len(self.empty):,} of {len(paths):,} files in all: "
-                f"{listing((paths[at].name for at in self.empty), 12)}.{advice}"
-            )
-        self.paths, self.sizes = tuple(kept), np.array(sizes)
-        self.width: int = width
+        self.empty = [position for position, path in enumerate(paths) if path not in sound]
+        self.paths = tuple(path for path in paths if path in sound)
+        files = [sound[path] for path in self.paths]
+        self.sizes = np.array([file.size for file in files])
+        self.width = files[0].width
+        self.ranges = Ranges.joined(file.ranges for file in files)
+        # Equal for bags with the same instances in any order, so that only those are read again to find copies.
+        self.outlines = [(file.size, bag_digest(np.stack([file.ranges.low, file.ranges.high]))) for file in files]
         self.offsets = choose_offsets(self.ranges, None, options.like)
+        self.digests = [file.digest for file in files]
         if self.offsets.any():
             self.digests = [bag_digest(self._values(path)) for path in self.paths]
         self.fingerprint = digest(self.digests)
         self._checked: dict[int, tuple[int, ...]] = {}  # how each file stood when its values last matched
-        self.coordinates = FileCoordinates(tuple(located), self.position_columns) if any(located) else None
+
+        located = tuple(file.coordinates for file in files)
+        self.coordinates = FileCoordinates(located, self.position_columns) if any(located) else None
+        self.misfit_coordinates = [file.misfit_coordinates for file in files if file.misfit_coordinates]
+        self.instance_labels: list[np.ndarray] | None = None
+        try:
+            inside = [file.patch_labels for file in files]
+            self.instance_labels = read_patch_labels(self.paths, self.sizes.tolist(), inside, options)
+        except InputError:
+            if options.like is None:  # new bags are read with the flags of training, whose labels may not be theirs
+                raise
+
+    def __getstate__(self) -> dict[str, object]:
+        """Workers get the patch labels with the dataset, where they take a quarter of the space."""
+        return {**self.__dict__, "instance_labels": None}
 
     def _values(self, path: Path) -> np.ndarray:
-        features = _read(path, "features")["features"][:, self.position_columns :]
+        features = _read_features(path)[:, self.position_columns :]
         fits = features.shape[1] == self.width  # unless the file has changed
         return as_float32(str(path), centred(features, self.offsets) if fits else features)
 
