@@ -31,6 +31,9 @@ def execute(args: argparse.Namespace) -> int:
     from mil_bench.data.loading import open_dataset
     from mil_bench.prediction.outputs import (
         check_output,
+        describe_instance_scores,
+        describe_missing_maps,
+        describe_overlap,
         describe_scores,
         write_instance_scores,
         write_numbers,
@@ -67,8 +70,12 @@ def execute(args: argparse.Namespace) -> int:
         write_numbers(args.output, dataset, fitted.task, predictions)
     averaged = f", each the mean of {len(results)} models," if others else ""
     scored = describe_scores(dataset, fitted.classes, predictions) if dataset.task == fitted.task.name else ""
-    print(f"Wrote {len(dataset)} predictions{averaged} to {args.output}.{scored}")
+    seen = describe_overlap(dataset, fitted.description)
+    print(f"Wrote {len(dataset)} predictions{averaged} to {args.output}.{scored}{seen}")
+    if options.instance_labels and dataset.instance_labels is None:
+        print(f"No instance AUC: {options.instance_labels} has no usable patch labels for these bags.")
     if scores is not None:
-        maps = write_instance_scores(args.instance_scores, dataset, scores)
-        print(f"Wrote instance scores and {maps} heat maps to {args.instance_scores}.")
+        maps, undrawn = write_instance_scores(args.instance_scores, dataset, scores)
+        remarks = describe_instance_scores(dataset, scores) + describe_missing_maps(dataset, undrawn)
+        print(f"Wrote instance scores and {maps} heat maps to {args.instance_scores}.{remarks}")
     return 0

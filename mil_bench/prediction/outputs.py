@@ -12,7 +12,10 @@ from mil_bench.common.files import check_writable, write_whole
 from mil_bench.common.text import slug, to_cell
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.matching import with_classes
-from mil_bench.metrics import usual_metrics
+from mil_bench.data.readers.checks import listing
+from mil_bench.data.subsampling import subsample
+from mil_bench.metrics import instance_auc, usual_metrics
+from mil_bench.prediction.fitted import Description
 from mil_bench.tasks import TASKS, Task
 
 _HEADERS = ("id,class,p_", *(f"id,{task.columns[0]}" for task in TASKS.values() if task.columns))
@@ -67,6 +70,39 @@ def describe_scores(dataset: Dataset, classes: list[str], probabilities: np.ndar
     return f"\nOn the {labelled.sum()} labelled bags: {listed}"
 
 
+def describe_overlap(dataset: Dataset, model: Description) -> str:
+    """A line if these are the bags of training. A saved model knows that dataset only by the hash of all of it."""
+    as_in_a_run = subsample(dataset, model.max_instances, model.seed)
+    if model.training.get("fingerprint") not in (dataset.fingerprint, as_in_a_run.fingerprint):
+        return ""
+    return "\nThe model was trained on this dataset, so these scores do not tell how it does on new bags."
+
+
+def describe_instance_scores(dataset: Dataset, scores: list[np.ndarray]) -> str:
+    """A line on the instance AUC, if there are labels for it. Instances outside a subsample have no score."""
+    if dataset.instance_labels is None or not dataset.positive_known:
+        return ""
+    labels = [bag[~np.isnan(own)] for bag, own in zip(dataset.instance_labels, scores, strict=True)]
+    value = instance_auc(np.concatenate([own[~np.isnan(own)] for own in scores]), labels)
+    return "" if np.isnan(value) else f"\nInstance AUC {value:.3f}, in the bags with both kinds of instance."
+
+
+def describe_missing_maps(dataset: Dataset, undrawn: list[str]) -> str:
+    """Why these bags have no heat map, if there are any."""
+    if not undrawn:
+        return ""
+    if misfits := dataset.origin.misfit_coordinates:
+        advice = f"{len(misfits):,} files of coordinates do not fit their features: {listing(misfits, 3)}."
+    elif dataset.origin.layout == "files":
+        advice = "Save each slide's x and y as 'coords' in its feature file, or as coords/<id>.npy."
+    else:
+        advice = "A table of instances gives them in columns named coord_x and coord_y."
+    if dataset.slides:
+        advice += " A bag of several slides needs those of all its slides."
+    count = f"{len(undrawn):,} of {len(dataset):,} bags"
+    return f"\nNo heat map for {count}, as they have no coordinates: {listing(undrawn, 3)}. {advice}"
+
+
 def _heat_map(title: str, coordinates: np.ndarray, scores: np.ndarray) -> bytes:
     from matplotlib.collections import PolyCollection
     from matplotlib.figure import Figure
@@ -91,9 +127,12 @@ def _heat_map(title: str, coordinates: np.ndarray, scores: np.ndarray) -> bytes:
     return image.getvalue()
 
 
-def write_instance_scores(folder: Path, dataset: Dataset, scores: list[np.ndarray]) -> int:
-    """One table a bag, in input order, and a picture a slide where there are coordinates. Returns how many."""
-    maps = 0
+def write_instance_scores(folder: Path, dataset: Dataset, scores: list[np.ndarray]) -> tuple[int, list[str]]:
+    """One table a bag, in input order, and a picture a slide where there are coordinates.
+
+    Returns the number of pictures, and the ids of the bags that have none.
+    """
+    maps, undrawn = 0, []
     for index, (bag, values) in enumerate(zip(dataset.ids, scores, strict=True)):
         coordinates = dataset.coordinates[index] if dataset.coordinates is not None else None
         columns: dict[str, Iterable[object]] = {"id": [to_cell(bag)] * len(values), "instance": range(len(values))}
@@ -107,6 +146,8 @@ def write_instance_scores(folder: Path, dataset: Dataset, scores: list[np.ndarra
                 image = _heat_map(slide, coordinates[rows].astype(float), values[rows])
                 write_whole(folder / f"{slug(slide)}.heatmap.png", image)
                 maps += 1
+        else:
+            undrawn.append(bag)
         columns["score"] = ["" if np.isnan(value) else f"{value:.7g}" for value in values]
         _write_table(folder / f"{slug(bag)}.scores.csv", [list(columns), *zip(*columns.values(), strict=True)])
-    return maps
+    return maps, undrawn
