@@ -141,7 +141,7 @@ def _may_be_features(name: Any, arrays: Arrays) -> bool:
     stored = arrays[name]
     if isinstance(stored, list | tuple):
         return bool(stored) and len(getattr(stored[0], "shape", ())) > 0
-    shape = getattr(stored, "shape", None) or ()
+    shape = list(getattr(stored, "shape", None) or ())
     is_matrix = len(shape) == 2 or (len(shape) == 3 and shape[0] == 1)
     return is_matrix and (shape[-1] > 4 or "float" in str(stored.dtype))
 
