@@ -66,6 +66,7 @@ def test_a_group_on_both_sides_is_a_doubt(tmp_path, text):
         (CLEAN.replace("d,0,1", "d,0,-1"), "line 2, column 'fold': '-1' is not a whole number"),
         (CLEAN.replace("d,0,1", "d,0,test"), "'test' is not a whole number"),
         (CLEAN.replace("fold", "set"), "needs one 'fold' column"),
+        (",train,val\n0,c,\n1,d,\n", "fills only one side"),
         (CLEAN.partition("\n")[2], "starts with the header bag,repeat,fold"),
     ],
 )

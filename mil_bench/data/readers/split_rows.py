@@ -251,4 +251,7 @@ def file_rows(path: Path, options: ReadOptions) -> list[SplitRow]:
     # The words train and val are also values, so they mark the header only where nothing else does.
     if not _has_ids(table, options) and not side_columns(table) and not table.named(WIDE_KEYS):
         table = read_table(path, options, SIDES, header=True)
-    return table_rows(stacked(table) or table, options)
+    by_bag = stacked(table)
+    if by_bag and not side_columns(by_bag):
+        raise InputError(f"{path} fills only one side. A split needs ids under train, and under val or test.")
+    return table_rows(by_bag or table, options)

@@ -65,7 +65,7 @@ def _refuse_two_places(rows: list[SplitRow], bags: BagsByName, dataset: Dataset)
         raise InputError(
             f"{row.file}, {row.place}: bag {dataset.ids[bag]!r} is {place(row)}, and already {place(first)} on "
             f"{earlier}. A bag has one place in a split, with all its slides. Bags with two: {len(clashes):,} "
-            f"({listing((dataset.ids[bag] for bag in clashes), 3)})."
+            f"({listing((dataset.ids[bag] for bag in clashes), 3)}). Correct the split, or draw folds in its place."
         )
 
 
@@ -78,7 +78,6 @@ def _folds(rows: list[SplitRow], bags: BagsByName, dataset: Dataset, path: Path)
     for (repeat, _), fold_rows in sorted(by_fold.items()):
         where = f"{path}: fold {len(repeats[repeat])} of repeat {repeat}"
         repeats[repeat].append(_fold(fold_rows, bags, dataset, where))
-    _refuse_two_places(rows, bags, dataset)
     if len({len(folds) for folds in repeats.values()}) > 1:
         counts = ", ".join(f"repeat {repeat} has {len(folds)}" for repeat, folds in repeats.items())
         raise InputError(f"{path}: the repeats differ in their number of folds: {counts}.")
@@ -109,6 +108,7 @@ def _with_rows(
     bags = bags_by_name(dict.fromkeys(row.name for row in rows), dataset)
     if unknown := unknown_names(rows, bags, dataset, options.drop_missing):
         notes = [*notes, f"left out of the split, as the table lacks them: {len(unknown):,} ({listing(unknown, 3)})"]
+    _refuse_two_places(rows, bags, dataset)
     # The file decides this: a test side whose bags were all left out does not make val the scored one.
     scores_validation = not any(row.side in ("test", TESTED) for row in rows)
     if scores_validation:
