@@ -1,6 +1,7 @@
 """Print one table for a paper, in LaTeX, Markdown or CSV, from stored results.
 
-Rows and columns follow the order of --models and --datasets.
+A model has one row across all cohorts, whatever their tasks and splits. Rows and columns follow
+the order of --models and --datasets.
 """
 
 import argparse
@@ -16,7 +17,6 @@ from mil_bench.cli.report import add_selection, selected
 from mil_bench.common.errors import InputError
 from mil_bench.common.files import write_whole
 from mil_bench.settings.kinds import split_commas
-from mil_bench.settings.protocols import FAIR
 
 if TYPE_CHECKING:
     from mil_bench.store.record import Record
@@ -25,7 +25,7 @@ _BIB_HEAD = b"% Written by the table command of MIL Bench, which may write it ag
 
 
 def add_arguments(parser: arguments.Parser) -> None:
-    add_selection(parser, "fair, or the only one stored")
+    add_selection(parser, "for each dataset fair, or else tuned")
     many: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add = parser.add_argument_group("the table").add_argument
     add("--format", type=str.lower, choices=["latex", "markdown", "csv"], default="latex", help="default: latex")
@@ -36,6 +36,7 @@ def add_arguments(parser: arguments.Parser) -> None:
     add("--rank", action="store_true", help="add the mean rank")
     add("--transpose", action="store_true", help="a row for each dataset")
     add("--split", type=str.lower, metavar="family|N", help="a table for each family, or for every N columns")
+    add("--methods", action="store_true", help="print the methods paragraph after the table")
     add("--cite", action="store_true", help="add citation keys")
     add("--bib", type=Path, metavar="FILE", help="--cite, and write the references to this file")
 
@@ -67,11 +68,29 @@ def _write_bib(path: Path, text: str) -> None:
     write_whole(path, _BIB_HEAD + text.encode())
 
 
+def _records(args: argparse.Namespace) -> list["Record"]:
+    """Those of one protocol for each dataset."""
+    from mil_bench.report.cohorts import one_protocol_each
+    from mil_bench.report.prose import listed
+
+    records, left_out = one_protocol_each(selected(args), named=bool(args.datasets))
+    if left_out:
+        print(
+            f"Left out, as their only results chose the epoch on the test fold: {listed(left_out, 6)}. "
+            "--protocol paper gives them a table of their own.",
+            file=sys.stderr,
+        )
+    return records
+
+
 def execute(args: argparse.Namespace) -> int:
+    from mil_bench.metrics import METRICS, metric_names
     from mil_bench.report.bibliography import Bibliography
-    from mil_bench.report.collect import by_protocol, collect, grouped
-    from mil_bench.report.paper_table import Layout, paper_table, renamed
-    from mil_bench.report.render import tables
+    from mil_bench.report.cohorts import across_cohorts, external_last
+    from mil_bench.report.grouping import grouped
+    from mil_bench.report.paper_table import Layout, paper_table, renamed, under_new_names
+    from mil_bench.report.render import escape, tables
+    from mil_bench.report.sections.methods import paragraph
     from mil_bench.report.selection import check_metrics, find_model, in_order, shown_metrics, versus_spec
     from mil_bench.report.studies import divide
 
@@ -79,20 +98,22 @@ def execute(args: argparse.Namespace) -> int:
         args.format == "csv" or not (args.split == "family" or (args.split.isdecimal() and int(args.split)))
     ):
         raise InputError("--split takes family or a number of columns, and is for LaTeX and Markdown.")
+    if args.methods and args.format == "csv":
+        raise InputError("--methods is for LaTeX and Markdown.")
     settings = arguments.settings_of(args)
-    parts = by_protocol(selected(args))
-    if len(parts) > 1 and FAIR.name not in parts:
-        raise InputError(
-            f"A table has one protocol and one task, and these results have {', '.join(parts)}. "
-            "Choose with --protocol or --datasets."
-        )
-    records = parts.get(FAIR.name) or next(iter(parts.values()))
-    check_metrics(settings.metrics, {records[0].dataset.task})
+    records = _records(args)
+    tasks = grouped(records, lambda record: record.dataset.task)
+    check_metrics(settings.metrics, tasks)
+    asked = metric_names(settings.metrics or None)
+    metrics = []
+    for task in sorted(tasks):
+        own = [name for name in asked if METRICS[name].task == task]
+        metrics += shown_metrics(own or None, tasks[task])[: len(own) or 1]
     datasets, models = (split_commas(names or []) for names in (args.datasets, args.models))
     cite = args.cite or bool(args.bib)
-    everything = collect(list(map(_cited, records)) if cite else records)
+    everything = across_cohorts(list(map(_cited, records)) if cite else records)
     table = in_order(everything.among(everything.rows) if models else divide(everything).main, datasets, models)
-    table = replace(table, notes=tuple(dict.fromkeys([*everything.notes, *table.notes])))
+    table = replace(external_last(table), notes=tuple(dict.fromkeys([*everything.notes, *table.notes])))
     infos = [row.model for row in table.rows]
     ours = [model.spec for asked in split_commas(args.ours or []) for model in find_model(asked, infos, "--ours")]
     versus = [row for row in table.rows if row.model.spec == versus_spec(settings.versus, infos)]
@@ -101,7 +122,7 @@ def execute(args: argparse.Namespace) -> int:
             f"--versus {settings.versus} could be {' or '.join(row.label for row in versus)}. Use results with one."
         )
     layout = Layout(
-        shown_metrics(settings.metrics, records)[: None if settings.metrics else 1],
+        metrics,
         [row for row in table.rows if (row.model.spec in ours if ours else not row.model.built_in)],
         versus[0] if versus else None,
         renamed(table, _names(args.rename)),
@@ -113,16 +134,10 @@ def execute(args: argparse.Namespace) -> int:
     )
     pieces = [paper_table(table, layout)]
     if args.split == "family":
-        pieces = [
-            replace(
-                piece := paper_table(
-                    replace(table, columns=columns, cells={p: c for p, c in table.cells.items() if p[1] in columns}),
-                    layout,
-                ),
-                title=f"{piece.title}, {group}",
-            )
-            for group, columns in grouped(table.columns, lambda column: column.group).items()
-        ]
+        pieces = []
+        for group, columns in grouped(table.columns, lambda column: column.group).items():
+            piece = paper_table(table.only(columns), layout)
+            pieces.append(replace(piece, title=f"{piece.title}, {group}"))
     elif args.split:
         pieces = tables.numbered(list(pieces[0].parts([0] + [1] * len(pieces[0].header), int(args.split))))
     if args.bib:
@@ -131,4 +146,7 @@ def execute(args: argparse.Namespace) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     render = {"latex": tables.as_latex, "markdown": tables.as_markdown, "csv": lambda only: tables.as_csv(only[0])}
     print(render[args.format](pieces), end="")
+    if args.methods:
+        text = paragraph(under_new_names(table, layout.names))
+        print("\n" + (escape.latex(text) if args.format == "latex" else escape.markdown(text)))
     return 0

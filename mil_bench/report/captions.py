@@ -1,46 +1,80 @@
 """The sentences that tell a reader how the figures in a table came about."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Any
 
 from mil_bench.catalogue.datasets import catalogue, families
 from mil_bench.metrics import METRICS, withheld, withheld_note
 from mil_bench.report.bootstrap import RESAMPLES
-from mil_bench.report.cells import Column, Comparison
-from mil_bench.report.collect import assignments, grouped
+from mil_bench.report.cells import Cell, Column, Comparison
+from mil_bench.report.collect import assignments
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import count, joined, listed, said, when
+from mil_bench.store.record import Record
 
 SPREAD = "Mean ± sample standard deviation over folds."
 BOOTSTRAP = (
     f"On one test set, brackets give the 95% percentile interval from {RESAMPLES:,} bootstrap draws of its "
     "patients, or of its bags if they have none."
 )
-_EPOCH = {
-    "last": "the last epoch is reported",
-    "val": "the epoch was chosen on a validation split",
-    "test": "the epoch was chosen on the test fold, so scores are optimistic",
-}
+SEEDS = "Seeds are averaged within each fold, and (± ...) is the standard deviation of the score over seeds."
+
+
+def folds_of(cell: Cell) -> str:
+    """As in "5 folds × 2 repeats", or "1 fold × 3 seeds" where repeats test the same bags."""
+    seeds = cell.seeds if cell.whole else 1
+    repeats = len(cell.alike) if cell.whole else cell.repeats
+    return count(cell.folds, "fold") + when(repeats > 1, f" × {repeats} repeats") + when(seeds > 1, f" × {seeds} seeds")
+
+
+def _select_metric(record: Record) -> str:
+    """The heading of the metric that --select-metric named, if any. That of a plugin may be known by name only."""
+    name = record.settings.get("select_metric") or ""
+    return METRICS[name].heading if name in METRICS else name
+
+
+def epoch_of(record: Record) -> str:
+    if record.settings["select"] == "val":
+        return f"the epoch was chosen on a validation split, by {_select_metric(record) or 'its loss'}"
+    if record.settings["select"] == "test":
+        return "the epoch was chosen on the test fold, so scores are optimistic"
+    return "the last epoch is reported"
+
+
+def search_of(record: Record) -> str:
+    """Under `tuned`, as in "4 trials, by AUC"."""
+    if "trials" not in record.settings:
+        return ""
+    return count(record.settings["trials"], "trial") + when(_select_metric(record), f", by {_select_metric(record)}")
 
 
 def setting(comparison: Comparison, metric: str | None = None) -> str:
     """The protocol, the folds, the choice of epoch and every departure from the defaults."""
-    cells = comparison.cells.values()
-    designs = sorted({(int(cell.records[0].settings["folds"]), cell.repeats) for cell in cells})
-    folds = " or ".join(count(folds, "fold") + when(repeats > 1, f" × {repeats} repeats") for folds, repeats in designs)
-    settings = [cell.records[0].settings for cell in cells]
-    epoch = " or, as labelled, ".join(_EPOCH[select] for select in sorted({each["select"] for each in settings}))
-    budgets = sorted({each["trials"] for each in settings if "trials" in each})
-    trials = " or ".join(count(budget, "trial") for budget in budgets)
+    cells = sorted(comparison.cells.values(), key=lambda cell: (cell.folds, cell.repeats))
+    folds = " or ".join(dict.fromkeys(map(folds_of, [cell for cell in cells if cell.whole] or cells)))
+    samples = [cell.records[0] for cell in cells]
+    epoch = " or, as labelled, ".join(sorted(set(map(epoch_of, samples)), reverse=True))
+    trials = " or ".join(said(*sorted(set(map(search_of, samples)))))
     source = "predicted labels, so it equals balanced accuracy" if comparison.protocol.as_published else "probabilities"
     return joined(
         f"Protocol {comparison.protocol.name}, {folds}; {epoch}.",
         when(trials, f"Each model's setting was chosen inside each training fold, from {trials}."),
-        *_design(comparison),
+        *splits(comparison),
         *_departures(comparison),
+        _seeds(comparison),
         when(metric and METRICS[metric].lower_is_better, "Lower is better."),
         when(metric == "auc", f"AUC is computed from {source}."),
         withheld_scores(comparison, metric) if metric else "",
     )
+
+
+def _seeds(comparison: Comparison) -> str:
+    """The values of --seed, unless it was never given."""
+    records = [record for cell in comparison.cells.values() for record in cell.records]
+    seeds = sorted({record.settings["seed"] for record in records})
+    moved = any("seed" in record.overrides for record in records)
+    return when(moved, f"{'Seeds' if len(seeds) > 1 else 'Seed'} {listed(map(str, seeds), 10)}.")
 
 
 def withheld_scores(comparison: Comparison, metric: str) -> str:
@@ -58,13 +92,21 @@ def doubts(columns: Iterable[Column]) -> list[str]:
     ]
 
 
+def validation_scored(columns: Iterable[Column]) -> list[str]:
+    """A sentence on those of these datasets whose split has only a training and a validation side."""
+    labels = [column.label for column in dict.fromkeys(columns) if column.scores_validation]
+    text = f"{listed(labels)}: the split has no test side, so its validation side is scored and chose nothing."
+    return said(when(labels, text))
+
+
 def spread(comparison: Comparison, over_folds: str = SPREAD) -> str:
     """What follows a score: a spread over folds, a bootstrap interval, or each in some cells."""
     bootstrapped = [cell.has_one_test_set for cell in comparison.cells.values() if cell.whole] or [False]
-    return joined(when(not all(bootstrapped), over_folds), when(any(bootstrapped), BOOTSTRAP))
+    seeded = any(cell.whole and cell.seeds > 1 for cell in comparison.cells.values())
+    return joined(when(not all(bootstrapped), over_folds), when(any(bootstrapped), BOOTSTRAP), when(seeded, SEEDS))
 
 
-def _design(comparison: Comparison) -> list[str]:
+def splits(comparison: Comparison) -> list[str]:
     """The source of the splits, the grouping, and any patient on both sides, for the datasets whose records say."""
     datasets = defaultdict(list)
     for (_, column), cell in comparison.cells.items():
@@ -73,23 +115,40 @@ def _design(comparison: Comparison) -> list[str]:
         if "grouped_by" in facts and "shared_groups" not in facts:
             parts = parts or ["seeded folds"]
             parts.append(f"grouped by {facts['grouped_by']}" if facts["grouped_by"] else "bags not grouped")
-        if shared := facts.get("shared_groups"):
-            groups = f"{count(shared, 'group')} ({facts.get('grouped_by')})"
-            parts.append(f"with {groups} on both sides, which inflates scores")
+        if facts.get("shared_groups"):
+            parts.append(f"with {_on_both_sides(facts)}")
         datasets[", ".join(parts)].append(column.name)
     return [f"{listed(dict.fromkeys(names), 6)}: {text}." for text, names in datasets.items() if text]
+
+
+def _on_both_sides(facts: dict[str, Any]) -> str:
+    return f"{count(facts['shared_groups'], 'group')} ({facts.get('grouped_by')}) on both sides, which inflates scores"
+
+
+def shared_groups(comparison: Comparison) -> list[str]:
+    """The part of `splits` that no table may go without."""
+    facts = {column: cell.records[0].design for (_, column), cell in comparison.cells.items() if not column.trained_on}
+    return [
+        f"The split of {c.label} has {_on_both_sides(own)}." for c, own in facts.items() if own.get("shared_groups")
+    ]
 
 
 def _departures(comparison: Comparison) -> list[str]:
     changes = dict.fromkeys(assignments(row.overrides) for row in comparison.rows)
     changed = {name for row in comparison.rows for name in row.overrides}
     who = "All runs" if len(changes) == 1 else "Labelled rows"
-    shortened = "Runs with epochs set are shortened or lengthened, and do not stand for the full protocol."
-    return said(
-        when(changed, f"{who} override the protocol's defaults: {'; '.join(said(*changes))}."),
-        when("epochs" in changed, shortened),
-        when("max_instances" in changed, "Where max_instances is set, bags were subsampled to that many instances."),
-    )
+    overriding = when(changed, f"{who} override the protocol's defaults: {'; '.join(said(*changes))}.")
+    return said(overriding, *shortcuts(changed))
+
+
+def shortcuts(flags: Collection[str]) -> list[str]:
+    """What it means that runs had these flags, for those that cut training or the data short."""
+    meanings = {
+        "epochs": "Runs with epochs set are shortened or lengthened, and do not stand for the full protocol.",
+        "max_instances": "Where max_instances is set, bags were subsampled to that many instances.",
+        "train_size": "Where train_size is set, training used only that many bags a class, or that share of them.",
+    }
+    return [text for name, text in meanings.items() if name in flags]
 
 
 def caveats(comparison: Comparison) -> list[str]:

@@ -1,10 +1,10 @@
 """The rows, columns and cells that every table is made of."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ import pandas as pd
 from mil_bench.catalogue.datasets import DOMAINS, families
 from mil_bench.metrics import METRICS, settled, withheld
 from mil_bench.report.divergence import diverged
-from mil_bench.report.prose import when
+from mil_bench.report.grouping import grouped
+from mil_bench.report.prose import listed, when
 from mil_bench.settings.protocols import Protocol
 from mil_bench.store.record import ModelInfo, Record
 
@@ -47,6 +48,9 @@ class Column:
     family: str = ""
     accepted: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # each doubt's name and finding
     positive_unknown: bool = field(default=False, compare=False)  # it has two classes, and neither was named positive
+    task: str = "classification"
+    scores_validation: bool = field(default=False, compare=False)  # its split has no test side
+    trained_on: str = ""  # for an external cohort, the name of the dataset whose models it tests
 
     @property
     def listed(self) -> bool:
@@ -58,19 +62,50 @@ class Column:
         return self.family if self.listed else "Digits" if self.domain == "digits" else "Your data"
 
 
+class Repeat(NamedTuple):
+    """One pass over a dataset's folds."""
+
+    seed: int  # the --seed of its run
+    number: int  # within that run, from 0
+
+    @classmethod
+    def of(cls, record: Record) -> "Repeat":
+        return cls(record.settings["seed"], record.repeat)
+
+
 @dataclass(frozen=True)
 class Cell:
-    """The folds of one row on one column, in order of repeat and fold."""
+    """The folds of one row on one column, under every seed, in order of repeat and fold."""
 
     records: tuple[Record, ...]
     folds: int
-    repeats: int
+    asked: tuple[Repeat, ...]  # the repeats that its runs were asked for
     positive_unknown: bool = False  # as its column says
     resampled: dict[str, np.ndarray] = field(default_factory=dict, init=False, compare=False)  # see bootstrap.py
 
     @cached_property
     def finished(self) -> list[Record]:
         return [record for record in self.records if record.error is None]
+
+    @property
+    def repeats(self) -> int:
+        return len(self.asked)
+
+    @cached_property
+    def alike(self) -> list[list[list[Record]]]:
+        """The stored repeats, each a list of folds, grouped by their test bags. Those of a group differ by seed."""
+        repeats = grouped(self.records, Repeat.of).values()
+        return list(grouped(repeats, lambda folds: tuple(tuple(record.test) for record in folds)).values())
+
+    @property
+    def seeds(self) -> int:
+        """With how many seeds every fold was trained."""
+        return min(map(len, self.alike))
+
+    @property
+    def distinct(self) -> list[Record]:
+        """A record for each fold, however many seeds it was trained with."""
+        return [record for repeats in self.alike for record in repeats[0]]
 
     @property
     def expected(self) -> int:
@@ -102,10 +137,32 @@ class Cell:
         """The score of one of the cell's folds. None where it is undefined or withheld."""
         return None if withheld(metric, self.positive_unknown) else record.score(metric)
 
+    def by_fold(self, value: Callable[[Record], float | None]) -> np.ndarray:
+        """For each `distinct` fold, the mean over its seeds, or NaN. Empty unless the cell is whole.
+
+        Seeds on the same test bags are no further evidence about other bags, so no test or interval counts them.
+        """
+        if not self.whole:
+            return np.array([])
+        folds = [seeds for repeats in self.alike for seeds in zip(*repeats, strict=True)]
+        values = [[each for each in map(value, seeds) if each is not None and not np.isnan(each)] for seeds in folds]
+        return np.array([sum(each) / len(each) if each else np.nan for each in values], dtype=float)
+
     def scores(self, metric: str) -> np.ndarray:
-        """The score in each fold where it is defined. Empty unless the cell is whole."""
-        values = [self.score(record, metric) for record in self.finished] if self.whole else []
-        return np.array([value for value in values if value is not None], dtype=float)
+        """The score in each `distinct` fold where it is defined. Empty unless the cell is whole."""
+        values = self.by_fold(lambda record: self.score(record, metric))
+        return values[~np.isnan(values)]
+
+    def seed_spread(self, metric: str) -> float | None:
+        """The sample standard deviation, over seeds, of the mean over folds. None for a single seed."""
+        if not self.whole or self.seeds < 2:
+            return None
+        means = []
+        for repeats in zip(*self.alike, strict=False):
+            scores = [self.score(record, metric) for folds in repeats for record in folds]
+            if defined := [score for score in scores if score is not None]:
+                means.append(np.mean(defined))
+        return float(np.std(means, ddof=1)) if len(means) > 1 else None
 
     def predicting(self, predictions: Iterable[list[list[float]]], **fields: Any) -> "Cell":
         """The same folds with other predictions, which no training stands behind."""
@@ -124,16 +181,53 @@ class Cell:
         """For each fold, its test bags and the bags on which it was tuned."""
         return tuple((tuple(r.test), tuple(r.tuning.bags if r.tuning else ())) for r in self.records)
 
-    def first(self, repeats: int) -> "Cell":
-        if repeats == self.repeats:
+    def keeping(self, repeats: Collection[Repeat]) -> "Cell":
+        """These repeats alone. A cell of which none of them is stored stays as it is."""
+        records = tuple(record for record in self.records if Repeat.of(record) in repeats)
+        if len(repeats) == self.repeats or not records:
             return self
-        return replace(self, records=tuple(r for r in self.records if r.repeat < repeats), repeats=repeats)
+        return replace(self, records=records, asked=tuple(repeat for repeat in self.asked if repeat in repeats))
+
+    def by_seed(self) -> list["Cell"]:
+        """A cell for each value of --seed."""
+        return [self.keeping(repeats) for repeats in grouped(self.asked, lambda repeat: repeat.seed).values()]
+
+
+def on_shared_repeats(cells: Sequence[Cell]) -> list[Cell]:
+    """The cells of one column with equally many repeats, on the same folds as far as they have any in common.
+
+    Which repeats are kept never depends on a score.
+    """
+    if not cells:
+        return []
+    given = cells[0].records[0].settings.get("own_splits")
+    draws = [_draws(cell, given) for cell in cells]
+    holders = Counter(draw for own in draws for draw in own)
+    shared = sum(count == len(cells) for count in holders.values())
+    size = shared if shared and not given else min(cell.repeats for cell in cells)  # given folds suit any seed
+    kept = [[own[draw] for draw in sorted(own, key=lambda draw: -holders[draw])[:size]] for own in draws]
+    return [cell.keeping(repeats) for cell, repeats in zip(cells, kept, strict=True)]
+
+
+def _draws(cell: Cell, given: object) -> dict[tuple[int, int], Repeat]:
+    """Its repeats, under names that match those of other cells. Seeded folds follow from the seed plus the repeat."""
+    if given:
+        return {repeat: repeat for repeat in cell.asked}
+    by_folds = grouped(cell.asked, lambda repeat: repeat.seed + repeat.number)
+    return {(seed, place): repeat for seed, repeats in by_folds.items() for place, repeat in enumerate(repeats)}
 
 
 def on_commonest_folds(cells: Collection[Cell]) -> Cell:
     """One of the cells whose folds most of them share. In a tie the ids of the bags decide, and not a cell's place."""
     counts = Counter(cell.held_out for cell in cells)
     return max(cells, key=lambda cell: (counts[cell.held_out], cell.held_out))
+
+
+def _on_other_seeds(cells: dict[Row, Cell]) -> list[str]:
+    """The labels of the rows whose folds were cut with other seeds than those of most rows."""
+    seeded = [row for row, cell in cells.items() if not cell.records[0].settings.get("own_splits")]
+    groups = grouped(seeded, lambda row: frozenset(repeat.seed + repeat.number for repeat in cells[row].asked))
+    return [row.label for rows in sorted(groups.values(), key=len, reverse=True)[1:] for row in rows]
 
 
 def mean(values: np.ndarray) -> float:
@@ -143,7 +237,7 @@ def mean(values: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Rows by columns under one protocol."""
+    """Rows by columns under one protocol and task. Only the `table` command mixes them; see cohorts.py."""
 
     protocol: Protocol
     rows: list[Row]
@@ -155,17 +249,32 @@ class Comparison:
 
     def among(self, rows: list[Row], columns: list[Column] | None = None) -> "Comparison":
         """These rows alone. In each column, every cell is cut to the repeats that all of them were asked to run."""
-        cells, uneven = {}, []
+        cells: dict[tuple[Row, Column], Cell] = {}
+        uneven: dict[tuple[int, int], list[str]] = {}
+        notes = []
         for column in self.columns if columns is None else columns:
             present = {row: self.cells[row, column] for row in rows if (row, column) in self.cells}
-            repeats = {cell.repeats for cell in present.values()}
-            cells.update({(row, column): cell.first(min(repeats)) for row, cell in present.items()})
-            if len(repeats) > 1:
-                uneven.append(column.label)
-        note = f"On {', '.join(uneven)}, some models have more repeats than others. Only the shared repeats are used."
+            if not present:
+                continue
+            cut = dict(zip(present, on_shared_repeats(list(present.values())), strict=True))
+            cells.update({(row, column): cell for row, cell in cut.items()})
+            most, used = max(cell.repeats for cell in present.values()), min(cell.repeats for cell in cut.values())
+            if most > used:
+                uneven.setdefault((most, used), []).append(column.label)
+            if others := _on_other_seeds(cut):
+                notes.append(f"On {column.label}, another seed gave {listed(others, 6)} other folds than the rest.")
+        notes += [
+            f"On {', '.join(labels)}, some models have {most} repeats or seeds. All are cut to {used}."
+            for (most, used), labels in uneven.items()
+        ]
         columns = list(dict.fromkeys(column for _, column in cells))
         rows = [row for row in rows if any((row, column) in cells for column in columns)]
-        return replace(self, rows=rows, columns=columns, cells=cells, notes=(note,) if uneven else ())
+        return replace(self, rows=rows, columns=columns, cells=cells, notes=tuple(notes))
+
+    def only(self, columns: list[Column]) -> "Comparison":
+        """These columns alone, with every row."""
+        cells = {place: cell for place, cell in self.cells.items() if place[1] in columns}
+        return replace(self, columns=columns, cells=cells, task=columns[0].task if columns else self.task)
 
     def around(self, places: Iterable[tuple[Row, Column]]) -> "Comparison":
         """The rows and the columns that hold any of these places."""

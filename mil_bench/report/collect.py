@@ -1,30 +1,24 @@
 """From stored records to labelled rows and columns."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 
 from mil_bench.catalogue.datasets import DOMAINS, catalogue
 from mil_bench.catalogue.models import pins
-from mil_bench.report.cells import Cell, Column, Comparison, Row
+from mil_bench.report.cells import Cell, Column, Comparison, Repeat, Row
 from mil_bench.report.ensemble import ensembles
+from mil_bench.report.grouping import Key, grouped
 from mil_bench.report.prose import said, when
-from mil_bench.settings.protocols import PROTOCOLS
+from mil_bench.settings.protocols import FAIR, PROTOCOLS
 from mil_bench.store.record import Record
 
-_SHOWN_ELSEWHERE = ("protocol", "repeats", "splits")  # as the folder, in the caption, and in the column
+_SHOWN_ELSEWHERE = ("protocol", "repeats", "seed", "splits")  # as the folder, in the caption, and in the column
 
-Key = TypeVar("Key", bound=Hashable)
-Item = TypeVar("Item")
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+Naming = Callable[[Record], dict[str, Any]]
 
 
 def assignments(values: dict[str, Any]) -> str:
@@ -41,12 +35,20 @@ def by_protocol(records: Iterable[Record]) -> dict[str, list[Record]]:
     }
 
 
-def collect(records: Sequence[Record]) -> Comparison:
-    """Every row and column in the records of one protocol, with all their repeats."""
-    places = grouped(records, lambda record: (_row_identity(record), _column_identity(record)))
+def collect(records: Sequence[Record], naming: Naming | None = None) -> Comparison:
+    """Every row and column in the records of one protocol, with all their repeats.
+
+    A row is a model with the flags that it was run with. For a table across cohorts, `naming` gives those that count.
+    """
+    flags = naming or flags_of
+    records = with_one_hash_a_split(records)
+    places = grouped(records, lambda record: (_row_identity(record, flags), column_identity(record)))
     newest = {place: _newest(found) for place, found in sorted(places.items())}
-    rows = _rows({row: cell.records[0] for (row, _), cell in newest.items()})
-    columns = _columns({column: cell.records[0] for (_, column), cell in newest.items()})
+    rows = _rows({row: cell.records[0] for (row, _), cell in newest.items()}, flags)
+    columns = _columns({column: cell.records[0] for (_, column), cell in newest.items()}, brief=bool(naming))
+    for identity, in_row in grouped(newest, lambda place: place[0]).items():
+        if any(newest[place].records[0].model.reduced for place in in_row):  # under one of its tasks
+            rows[identity] = replace(rows[identity], model=replace(rows[identity].model, reduced=True))
     for name, in_column in grouped(newest, lambda place: place[1]).items():
         columns[name] = _with_doubts(columns[name], [record for place in in_column for record in newest[place].records])
     cells = {
@@ -56,11 +58,11 @@ def collect(records: Sequence[Record]) -> Comparison:
     notes = []
     for identity, row in rows.items():
         stored = {column: places[identity, name] for name, column in columns.items() if (identity, name) in places}
-        if replaced := [column.label for column, found in stored.items() if len({r.key for r in found}) > 1]:
+        if replaced := [column.label for column, found in stored.items() if _has_versions(found)]:
             notes.append(
                 f"{row.label} has several stored versions on {', '.join(replaced)}. The one last asked for is shown."
             )
-        if len({_version(cells[row, column].records[0]) for column in stored}) > 1:
+        if _mixes_versions([cells[row, column].records[0] for column in stored]):
             notes.append(
                 f"The row of {row.label} mixes revisions or defaults of the model. Run it again on all its datasets."
             )
@@ -85,11 +87,20 @@ def _with_doubts(column: Column, records: list[Record]) -> Column:
     """A doubt is about the data, so what one record says of it holds for the whole column."""
     accepted = sorted({doubt for record in records for doubt in record.design.get("accepted", {}).items()})
     unknown = any(record.design.get("positive_unknown") for record in records)
-    return replace(column, accepted=tuple(accepted), positive_unknown=unknown)
+    validation = any(record.design.get("scores_validation") for record in records)
+    return replace(column, accepted=tuple(accepted), positive_unknown=unknown, scores_validation=validation)
 
 
-def _version(record: Record) -> tuple[str, str]:
-    return record.model.revision, assignments({name: value for name, value in record.model.training.items() if value})
+def _mixes_versions(samples: list[Record]) -> bool:
+    """Whether a row's cells differ in the model's revision, or in defaults where no flag or protocol explains that."""
+
+    def defaults(record: Record) -> str:
+        return assignments({name: value for name, value in record.model.training.items() if value})
+
+    run_alike = grouped(samples, lambda record: (record.protocol, record.dataset.task, assignments(flags_of(record))))
+    if any(len(set(map(defaults, found))) > 1 for found in run_alike.values()):
+        return True
+    return len({record.model.revision for record in samples}) > 1
 
 
 def _quick_run_folds(record: Record) -> str:
@@ -99,7 +110,8 @@ def _quick_run_folds(record: Record) -> str:
     return ""
 
 
-def _overrides(record: Record) -> dict[str, Any]:
+def flags_of(record: Record) -> dict[str, Any]:
+    """The flags of its run that can set one row apart from another."""
     found = {name.replace("-", "_"): value for name, value in record.overrides.items() if name not in _SHOWN_ELSEWHERE}
     if _quick_run_folds(record):
         del found["folds"]
@@ -108,23 +120,93 @@ def _overrides(record: Record) -> dict[str, Any]:
     return found
 
 
-def _row_identity(record: Record) -> tuple[str, str]:
-    return record.model.spec, json.dumps(_overrides(record), sort_keys=True)
+def moved_seed(run: Cell) -> dict[str, object]:
+    """The flag --seed of a cell that has one seed, unless it was left at its default."""
+    return {name: value for name, value in run.records[0].overrides.items() if name == "seed"}
 
 
-def _column_identity(record: Record) -> tuple[str, ...]:
-    splits = str(record.settings.get("splits")) if record.settings.get("own_splits") else ""
+def repeats_flag(run: Cell) -> int:
+    """The value of --repeats behind a cell that has one seed. A split's file may have repeats of its own."""
+    if not run.records[0].settings.get("own_splits"):
+        return run.repeats
+    return run.seeds if run.whole else int(run.records[0].overrides.get("repeats", 1))
+
+
+def _row_identity(record: Record, flags: Naming) -> tuple[str, str]:
+    return record.model.spec, json.dumps(flags(record), sort_keys=True)
+
+
+def column_identity(record: Record) -> tuple[str, ...]:
+    given = record.settings.get("own_splits") and "trained_on" not in record.design
+    splits = str(record.settings.get("splits")) if given else ""
     return record.dataset.name, record.dataset.fingerprint, splits, _quick_run_folds(record)
 
 
+def with_one_hash_a_split(records: Sequence[Record]) -> list[Record]:
+    """The hash of a given split may cover validation bags that a run drew. Here all its runs get the same one."""
+    given = grouped((record for record in records if record.settings.get("own_splits")), column_identity)
+    splits: list[list[Record]] = []
+    for _, own in sorted(given.items()):
+        if same := next((other for other in splits if _drawn_from_one_split(own, other)), None):
+            first = same[0].settings["splits"]
+            same.extend(replace(record, settings={**record.settings, "splits": first}) for record in own)
+        else:
+            splits.append(own)
+    return [*(record for record in records if not record.settings.get("own_splits")), *chain(*splits)]
+
+
+def _drawn_from_one_split(first: list[Record], second: list[Record]) -> bool:
+    """Whether these have the same folds of one dataset, but for validation bags that --seed or --select explains."""
+
+    def source(record: Record) -> tuple[object, ...]:
+        return record.dataset, record.settings["folds"], record.design.get("splits")
+
+    def draws(records: list[Record]) -> set[tuple[int, str]]:
+        return {(record.settings["seed"], record.settings["select"]) for record in records}
+
+    def sides(records: list[Record]) -> set[tuple[frozenset[str], frozenset[str]]]:
+        return {(frozenset(r.test), frozenset([*(r.train or ()), *r.validation])) for r in records}
+
+    if source(first[0]) != source(second[0]) or draws(first) & draws(second):
+        return False
+    return sides(first) <= sides(second) or sides(second) <= sides(first)
+
+
+def _recipe(record: Record) -> str:
+    """All that two runs must share to be seeds of one cell."""
+    settings = {name: value for name, value in record.settings.items() if name not in ("seed", "splits")}
+    return json.dumps([record.model.revision, record.model.all_options, settings], sort_keys=True)
+
+
+def _has_versions(records: list[Record]) -> bool:
+    """Whether a newer run replaced some of a cell's records. Another seed or external cohort replaces none."""
+    samples = {record.key: record for record in records}.values()
+    runs = {(record.settings["seed"], record.external and record.external.fingerprint) for record in samples}
+    return len(runs) < len(samples) or len(set(map(_recipe, samples))) > 1
+
+
 def _newest(records: list[Record]) -> Cell:
+    """The version last asked for, with every seed that it was run with."""
     numbered = all(record.model.built_in for record in records)
-    key = max(records, key=lambda r: (r.asked, int(r.model.revision) if numbered else 0, r.finished, r.key)).key
-    current = [record for record in records if record.key == key]
-    copies = grouped(current, lambda record: (record.repeat, record.fold))
+
+    def age(record: Record) -> tuple[str, int, str, str]:
+        return record.asked, int(record.model.revision) if numbered else 0, record.finished, record.key
+
+    by_seed = grouped(records, lambda record: record.settings["seed"]).values()
+    recipe = _recipe(max(records, key=age))
+    keys = {newest.key for newest in (max(own, key=age) for own in by_seed) if _recipe(newest) == recipe}
+    current = [record for record in records if record.key in keys]
+    runs = {(record.settings["seed"], record.repeats) for record in current}
+    asked = {Repeat(seed, number) for seed, repeats in runs for number in range(repeats)}
+    copies = grouped(current, lambda record: (_repeat_order(Repeat.of(record), record), record.fold))
     folds = [_with_sorted_bags(_latest(copies[place])) for place in sorted(copies)]
-    repeats = max(record.repeats for record in current)
-    return Cell(tuple(folds), int(folds[0].settings["folds"]), repeats)
+    order = sorted(asked, key=lambda repeat: _repeat_order(repeat, folds[0]))
+    return Cell(tuple(folds), int(folds[0].settings["folds"]), tuple(order))
+
+
+def _repeat_order(repeat: Repeat, sample: Record) -> tuple[int, int]:
+    """Seeded folds follow from the seed plus the repeat, so in that order the folds of all cells line up."""
+    return repeat if sample.settings.get("own_splits") else (repeat.seed + repeat.number, repeat.number)
 
 
 def _latest(copies: list[Record]) -> Record:
@@ -152,44 +234,54 @@ def _with_sorted_bags(record: Record) -> Record:
     return replace(record, test=sorted(record.test), tuning=tuning, **rows)
 
 
-def _row_order(record: Record) -> tuple[Any, ...]:
+def _row_order(record: Record, flags: Naming) -> tuple[Any, ...]:
     """Models without a graph, those with one, the one in focus, and then variants."""
     model = record.model
     values = sorted(model.all_options.items())
     options = [(name, value, "") if isinstance(value, int | float) else (name, 0, str(value)) for name, value in values]
     family = (model.variant, model.variant_of, model.focus, model.graph and not model.variant)
-    return *family, model.name, bool(model.options), options, len(_overrides(record)), _row_identity(record)
+    return *family, model.name, bool(model.options), options, len(flags(record)), _row_identity(record, flags)
 
 
-def _rows(samples: dict[Key, Record]) -> dict[Key, Row]:
-    every = [_overrides(record) for record in samples.values()]
+def _rows(samples: dict[Key, Record], flags: Naming) -> dict[Key, Row]:
+    every = [flags(record) for record in samples.values()]
     names = {(record.model.display_name, record.model.name) for record in samples.values()}
     sharing = Counter(display for display, _ in names)
     rows: dict[Key, Row] = {}
-    for identity, record in sorted(samples.items(), key=lambda item: _row_order(item[1])):
-        model, overrides = record.model, _overrides(record)
-        differing = {name: value for name, value in overrides.items() if any(o.get(name) != value for o in every)}
+    for identity, record in sorted(samples.items(), key=lambda item: _row_order(item[1], flags)):
+        model, overrides = record.model, flags(record)
+        differing = {n: value for n, value in overrides.items() if any(repr(o.get(n)) != repr(value) for o in every)}
         parts = [when(sharing[model.display_name] > 1, model.name), assignments(model.options), assignments(differing)]
         label = _label(model.display_name, parts, {row.label for row in rows.values()})
         rows[identity] = Row(label, model, overrides)
     return rows
 
 
-def _columns(samples: dict[tuple[str, ...], Record]) -> dict[tuple[str, ...], Column]:
+def _columns(samples: dict[tuple[str, ...], Record], brief: bool) -> dict[tuple[str, ...], Column]:
+    """A `brief` label names the split only where the dataset has several."""
+
     def order(identity: tuple[str, ...]) -> tuple[Any, ...]:
         domain = samples[identity].dataset.domain
         return DOMAINS.index(domain) if domain in DOMAINS else len(DOMAINS), domain, identity
 
     columns: dict[tuple[str, ...], Column] = {}
+    protocols = {record.protocol for record in samples.values()}
     for identity in sorted(samples, key=order):
         name, fingerprint, splits, folds = identity
         several = any(other[0] == name and other[1] != fingerprint for other in samples)
-        parts = [when(several, f"data {fingerprint[:6]}"), when(splits, f"own splits {splits[:6]}"), folds]
+        parts = [when(several, f"data {fingerprint[:6]}")]
+        if not brief or sum(other[:2] == identity[:2] for other in samples) > 1:
+            parts += [when(splits, f"own splits {splits[:6]}"), folds]
+        if len(protocols) > 1 and samples[identity].protocol != FAIR.name:
+            parts.append(f"{samples[identity].protocol} protocol")
         label = _label(name, parts, {column.label for column in columns.values()})
         info = samples[identity].dataset
         family = catalogue()[name].family if info.domain in DOMAINS and name in catalogue() else info.features or name
         family = "Corel" if info.domain == "corel" else family  # the task of all its classes too
-        columns[identity] = Column(label, name, fingerprint, info.domain, bool(splits), family)
+        source = samples[identity].design.get("trained_on", "")
+        columns[identity] = Column(
+            label, name, fingerprint, info.domain, bool(splits), family, task=info.task, trained_on=source
+        )
     return columns
 
 

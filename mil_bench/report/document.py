@@ -7,7 +7,7 @@ from typing import Any
 
 from mil_bench.report import captions
 from mil_bench.report.cells import Column
-from mil_bench.report.collect import grouped
+from mil_bench.report.grouping import grouped
 
 Images = tuple[bytes, bytes]  # PNG and PDF
 FEW_DATASETS = 8  # a table of more is parted by family
@@ -24,6 +24,7 @@ class Entry:
     remark: str = ""
     interval: tuple[float, float] | None = None
     underlined: bool = False
+    seed_spread: float | None = None
 
     @property
     def shown(self) -> float | None:
@@ -48,6 +49,13 @@ def number(value: float | None, style: str = ".3f") -> Entry:
 def with_spread(value: float, spread: float | None, style: str = ".3f") -> Entry:
     rest = "" if spread is None else f" ± {digits(spread, style.lstrip('+'))}"
     return Entry(digits(value, style) + rest, value, spread)
+
+
+def with_seeds(found: Entry, spread: float | None, style: str = ".3f") -> Entry:
+    """With the standard deviation over seeds, if there is one, after the rest."""
+    if spread is None or found.value is None:
+        return found
+    return replace(found, text=f"{found.text} (±{digits(spread, style)})", seed_spread=spread)
 
 
 def amount(value: float | None) -> Entry:
@@ -104,8 +112,12 @@ class Table:
         return captions.doubts(column for columns in self.datasets_by_column for column in columns)
 
     @property
+    def validation_scored(self) -> list[str]:
+        return captions.validation_scored(column for columns in self.datasets_by_column for column in columns)
+
+    @property
     def all_notes(self) -> list[str]:
-        return [*self.notes, *self.doubts, *captions.codes(self.datasets)]
+        return [*self.notes, *self.doubts, *self.validation_scored, *captions.codes(self.datasets)]
 
     def over(self, datasets: Sequence[Column]) -> "Table":
         """The same table, in which every column that is not one dataset's draws on all of these."""

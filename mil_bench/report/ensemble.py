@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mil_bench.metrics import merit
-from mil_bench.report.cells import Cell, Column, Comparison, on_commonest_folds
+from mil_bench.report.cells import Cell, Column, Comparison, on_commonest_folds, on_shared_repeats
 from mil_bench.store.record import ModelInfo, Record, Tuning
 
 ROUNDS = 25
@@ -48,7 +48,7 @@ def ensembles(comparison: Comparison) -> dict[Column, Cell]:
         cells = {row.label: cell for row, cell in comparison.whole_cells(column).items() if cell.records[0].tuning}
         if not cells:
             continue
-        cells = {label: cell.first(min(cell.repeats for cell in cells.values())) for label, cell in cells.items()}
+        cells = dict(zip(cells, on_shared_repeats(list(cells.values())), strict=True))
         usual = on_commonest_folds(cells.values())
         cells = {label: cell for label, cell in cells.items() if cell.held_out == usual.held_out}
         predictions, notes = [], []

@@ -12,7 +12,7 @@ from mil_bench.common.text import slug
 from mil_bench.metrics import DETAIL_COLUMNS, METRICS, PLACE_COLUMNS, usual_metrics, withheld_note
 from mil_bench.report import captions
 from mil_bench.report.cells import Cell, Column, Comparison
-from mil_bench.report.collect import assignments, by_protocol, collect
+from mil_bench.report.collect import assignments, by_protocol, collect, moved_seed
 from mil_bench.report.divergence import diverged
 from mil_bench.report.render.tables import csv_text
 from mil_bench.store.folder import Folders, load_results
@@ -49,13 +49,14 @@ def _tabled(everything: Comparison) -> tuple[list[dict[str, object]], dict[str, 
     lines = []
     for column in everything.columns:
         splits: dict[str, Split] = {}
-        # The rows with the protocol's own split come first, so that theirs is the file without a suffix.
-        rows = sorted(everything.rows, key=lambda row: bool({"seed", "folds"} & set(row.overrides)))
-        cells = [(row.label, assignments(row.overrides), everything.cells.get((row, column))) for row in rows]
-        for label, overrides, cell in [*cells, ("ensemble", "", everything.ensembles.get(column))]:
-            if cell:
-                name = _file_for(_split(cell), splits, column, files)
-                lines += [_line(column, cell, record, (label, overrides, name)) for record in cell.records]
+        cells = [(row.label, row.overrides, everything.cells.get((row, column))) for row in everything.rows]
+        cells.append(("ensemble", {}, everything.ensembles.get(column)))
+        runs = [(label, flags | moved_seed(run), run) for label, flags, cell in cells if cell for run in cell.by_seed()]
+        # The runs with the protocol's own split come first, so that theirs is the file without a suffix.
+        runs.sort(key=lambda run: (run[0] == "ensemble", bool({"seed", "folds"} & set(run[1]))))
+        for label, flags, run in runs:
+            name = _file_for(_split(run), splits, column, files)
+            lines += [_line(column, run, record, (label, assignments(flags), name)) for record in run.records]
         files.update({name: csv_text(_split_lines(split)) for name, split in splits.items()})
     return lines, files
 

@@ -1,16 +1,28 @@
 """The scores on an external cohort, as a comparison of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from mil_bench.common.text import digest
-from mil_bench.report.cells import Cell, Column, Comparison, Row
-from mil_bench.report.collect import collect
+from mil_bench.report.cells import Cell, Column, Comparison, Repeat, Row
+from mil_bench.report.collect import collect, with_one_hash_a_split
 from mil_bench.report.divergence import diverged
 from mil_bench.report.prose import said, when
 from mil_bench.store.record import Record
+
+_OF_THE_FIRST_COHORT = ("rows", "unknown_in_split", "scores_validation")
+
+
+def on_external(records: Sequence[Record]) -> list[Record]:
+    """Those that have an external cohort, as if it were their dataset and its bags their test bags."""
+    return [_on_external(record) for record in with_one_hash_a_split(records) if record.external]
+
+
+def overlaps(records: Iterable[Record]) -> list[str]:
+    """Sentences on what the external cohorts share with those that were trained on."""
+    return said(*sorted({record.external.overlap for record in records if record.external}))
 
 
 def _on_external(record: Record) -> Record:
@@ -19,7 +31,8 @@ def _on_external(record: Record) -> Record:
     given = record.settings["own_splits"] and record.settings["splits"]
     fingerprint = digest([record.dataset.fingerprint, other.fingerprint, given])
     dataset = replace(record.dataset, name=name, fingerprint=fingerprint)
-    record = replace(record, settings={**record.settings, "own_splits": False})  # the caption names them
+    design = {name: value for name, value in record.design.items() if name not in _OF_THE_FIRST_COHORT}
+    record = replace(record, design={**design, "trained_on": record.dataset.name})
     record = replace(record, dataset=dataset, test=other.bags, test_groups=other.groups, labels=other.labels)
     return replace(record, probabilities=other.probabilities, scores={}, tuning=None)
 
@@ -30,12 +43,12 @@ def _averaged(cell: Cell) -> Cell:
         return cell
     mean = np.mean([record.arrays[1] for record in cell.records], 0)
     worst = max(cell.records, key=diverged)  # so that the mean is marked if any fold diverged
-    return replace(cell, records=(replace(worst, probabilities=mean.tolist()),), folds=1, repeats=1)
+    return replace(cell, records=(replace(worst, probabilities=mean.tolist()),), folds=1, asked=(Repeat.of(worst),))
 
 
 def external_comparison(records: Sequence[Record]) -> Comparison | None:
     """Two columns for each cohort: the mean of the fold models' scores, and the score of their mean prediction."""
-    if not (scored := [_on_external(record) for record in records if record.external]):
+    if not (scored := on_external(records)):
         return None
     found = collect(scored)
     found = found.among(found.rows)
@@ -48,7 +61,6 @@ def external_comparison(records: Sequence[Record]) -> Comparison | None:
         columns += [each, joint] if several else [column]
         cells |= {(row, each if several else column): cell for row, cell in by_row.items()}
         cells |= {(row, joint): _averaged(cell) for row, cell in by_row.items() if several}
-    overlaps = sorted({record.external.overlap for record in scored if record.external})
     both = "Each fold: the mean score of the folds' models. Averaged: the score of their mean prediction."
-    notes = said(*found.notes, when(len(columns) > len(found.columns), both), *overlaps)
+    notes = said(*found.notes, when(len(columns) > len(found.columns), both), *overlaps(scored))
     return replace(found, columns=columns, cells=cells, notes=tuple(notes))

@@ -1,18 +1,21 @@
 """One table for a paper, with its rows, columns and names as its author wants them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import gcd
 
 from mil_bench.common.errors import unknown
 from mil_bench.common.text import plain_name
 from mil_bench.metrics import METRICS
-from mil_bench.report import captions, stats
+from mil_bench.report import captions, cohorts, stats
 from mil_bench.report.bibliography import Bibliography
 from mil_bench.report.cells import Column, Comparison, Row
 from mil_bench.report.document import ABSENT, Entry, Table, number
-from mil_bench.report.prose import joined, said, when
+from mil_bench.report.grouping import grouped
+from mil_bench.report.prose import listed, said, when
 from mil_bench.report.ranking import HeadToHead, Ranking
-from mil_bench.report.references import DIVERGED, marks, meanings
+from mil_bench.report.references import DIVERGED, NO_BETTER, marks, meanings
 from mil_bench.report.scores import legend, problems, score_entry, with_best, with_marks
 from mil_bench.report.sections.intervals import paired_difference
 
@@ -22,7 +25,7 @@ _VERDICTS = {"better": WORSE, "worse": BETTER, "undecided": ""}  # from that on 
 
 @dataclass(frozen=True)
 class Layout:
-    metrics: Sequence[str]
+    metrics: Sequence[str]  # a column shows those of its task
     ours: Sequence[Row] = ()  # last, under a rule
     versus: Row | None = None
     names: Mapping[str, str] = field(default_factory=dict)  # as `renamed` gives them
@@ -31,6 +34,16 @@ class Layout:
     rank: bool = False
     transposed: bool = False
     cite: bool = False
+
+
+@dataclass(frozen=True)
+class Line:
+    """A dataset, the mean or the rank, under one metric."""
+
+    title: str
+    heading: str  # the metric's
+    entries: list[Entry]  # one for each model
+    datasets: list[Column]  # those whose results it holds
 
 
 def renamed(comparison: Comparison, names: Mapping[str, str]) -> dict[str, str]:
@@ -47,23 +60,30 @@ def renamed(comparison: Comparison, names: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def _scores(comparison: Comparison, metric: str, layout: Layout, texts: dict[str, str]) -> list[list[Entry]]:
-    """A list of entries for each dataset."""
-    columns, sign = [], METRICS[metric].sign
-    for column in comparison.columns:
-        base = comparison.cells.get((layout.versus, column)) if layout.versus else None
-        decimals = comparison.decimals(metric, column)
-        entries = []
-        for cell in comparison.down(column):
-            found = score_entry(cell, metric, decimals)
-            if not layout.spread and found.value is not None:
-                folds = found.text[found.text.index(" (") :] if found.remark else ""
-                found = replace(found, text=found.text.split()[0] + folds, spread=None, interval=None)
-            gap = paired_difference(base, cell, metric)
-            mark = when(gap.bold, WORSE if sign * (gap.value or 0) > 0 else BETTER)
-            entries.append(with_marks(found, mark + marks(cell, metric), texts))
-        columns.append(with_best(entries, sign < 0, second=True))
-    return columns
+def under_new_names(comparison: Comparison, names: Mapping[str, str]) -> Comparison:
+    """With its columns labelled as `renamed` gives them, for the sentences that name them."""
+    columns = {column: replace(column, label=names.get(column.label, column.label)) for column in comparison.columns}
+    cells = {(row, columns[column]): cell for (row, column), cell in comparison.cells.items()}
+    return replace(comparison, columns=list(columns.values()), cells=cells)
+
+
+def _scores(comparison: Comparison, column: Column, metric: str, layout: Layout, texts: dict[str, str]) -> list[Entry]:
+    sign = METRICS[metric].sign
+    base = comparison.cells.get((layout.versus, column)) if layout.versus else None
+    decimals = comparison.decimals(metric, column)
+    flags = cohorts.unlabelled_flags(comparison, column)
+    entries = []
+    for row, cell in zip(comparison.rows, comparison.down(column), strict=True):
+        found = score_entry(cell, metric, decimals)
+        if cell and not layout.spread and found.value is not None:
+            folds = when(found.remark, f" ({len(cell.scores(metric))})")
+            found = Entry(found.text.split()[0] + folds, found.value, remark=found.remark)
+        if flags.get(row.label):  # for CSV, which has no notes under it
+            found = replace(found, remark="; ".join(said(found.remark, flags[row.label])))
+        gap = paired_difference(base, cell, metric)
+        mark = when(gap.bold, WORSE if sign * (gap.value or 0) > 0 else BETTER)
+        entries.append(with_marks(found, mark + marks(cell, metric), texts))
+    return with_best(entries, sign < 0, second=True)
 
 
 def _divergence(comparison: Comparison, ranking: Ranking, row: Row) -> str:
@@ -90,61 +110,85 @@ def _means(comparison: Comparison, ranking: Ranking, layout: Layout, texts: dict
     return with_best(entries, ranking.sign < 0, second=True)
 
 
+def _summaries(
+    comparison: Comparison, layout: Layout, texts: dict[str, str], named: dict[Column, Column]
+) -> tuple[list[Line], list[str]]:
+    """The means and ranks, which never span two tasks or take in an external cohort, and their notes."""
+    if not (layout.mean or layout.rank):
+        return [], []
+    own = [column for column in comparison.columns if not column.trained_on]
+    means, ranks = [], []
+    notes = [when(len(own) < len(comparison.columns), "External cohorts are not in the mean or the rank.")]
+    for task, columns in grouped(own, lambda column: column.task).items():
+        part = comparison.only(columns)
+        rankings = [Ranking.of(part, metric) for metric in layout.metrics if METRICS[metric].task == task]
+        for ranking in rankings:
+            ranked = [named[column] for column in ranking.columns]
+            if layout.mean and not all(each.mixes_units for each in rankings):
+                means.append(Line("Mean", ranking.heading, _means(part, ranking, layout, texts), ranked))
+            if layout.rank:
+                ranks.append(Line("Rank", ranking.heading, _ranks(part, ranking, texts), ranked))
+            notes += [f"For the mean and the rank: {note}" for note in ranking.notes]
+            notes.append(when(ranking.uneven, "In the mean and the rank, each family of datasets counts alike."))
+    return [*means, *ranks], notes
+
+
+def _caption(shown: list[Entry], layout: Layout) -> str:
+    """Two sentences at most. All else is in the notes, or in the methods paragraph."""
+    parts = said(
+        "Mean ± standard deviation over folds" if any(each.spread is not None for each in shown) else "Mean over folds",
+        when(any(each.interval for each in shown), "in square brackets, a single test set's 95% bootstrap interval"),
+        when(any(each.seed_spread is not None for each in shown), "in parentheses, ± standard deviation over seeds"),
+    )
+    lower = [METRICS[metric].heading for metric in layout.metrics if METRICS[metric].lower_is_better]
+    best = "The best" + when(lower, f" (for {listed(lower)}, the lowest)")
+    return f"{'; '.join(parts)}. {best} is in bold, and the second underlined."
+
+
 def paper_table(comparison: Comparison, layout: Layout) -> Table:
     """The table, with rows and columns in the comparison's order, but for `layout.ours`, which come last."""
     others = [row for row in comparison.rows if row not in layout.ours]
     comparison = replace(comparison, rows=[*others, *layout.ours])
+    tasks = {column.task for column in comparison.columns}
+    layout = replace(layout, metrics=[metric for metric in layout.metrics if METRICS[metric].task in tasks])
     names = layout.names
     versus = names.get(layout.versus.label, layout.versus.label) if layout.versus else ""
     texts = {WORSE: f"is significantly worse than {versus}", BETTER: f"is significantly better than {versus}"}
     texts |= {mark: text.replace("majority row", "majority class") for mark, text in meanings(comparison).items()}
+    if len(tasks) > 1:
+        texts[NO_BETTER] = "is no better than a constant prediction"
 
-    # A line is a dataset, the mean or the rank, under one metric, with an entry for each model.
-    lines: dict[tuple[int, str], dict[str, list[Entry]]] = {}
-    notes = [*comparison.notes, *problems(comparison)]
-    rankings = [Ranking.of(comparison, metric) for metric in layout.metrics]
-    with_mean = layout.mean and not all(ranking.mixes_units for ranking in rankings)
-    datasets = {c.label: replace(c, label=names.get(c.label, c.label)) for c in comparison.columns}
-    behind: dict[tuple[int, str], list[Column]] = {}  # the datasets of each line, under their new names
-    for ranking in rankings:
-        metric, ranked = ranking.metric, [datasets[label] for label in ranking.block]
-        scores = _scores(comparison, metric, layout, texts)
-        found = [(column.label, entries, [column]) for column, entries in zip(datasets.values(), scores, strict=True)]
-        if with_mean:
-            found.append(("Mean", _means(comparison, ranking, layout, texts), ranked))
-        if layout.rank:
-            found.append(("Rank", _ranks(comparison, ranking, texts), ranked))
-        if len(rankings) > 1:  # the caption says so for a single metric
-            notes.append(captions.withheld_scores(comparison, metric))
-        for place, (title, entries, columns) in enumerate(found):
-            behind.setdefault((place, title), []).extend(columns)
-            lines.setdefault((place, title), {})[ranking.heading] = entries
-        if layout.mean or layout.rank:
-            notes += [f"For the mean and the rank: {note}" for note in ranking.notes]
-            notes.append(when(ranking.uneven, "In the mean and the rank, each family of datasets counts alike."))
-
-    flat = [(title, heading, entries) for (_, title), line in lines.items() for heading, entries in line.items()]
-    shown = [each for *_, entries in flat for each in entries]
-    notes += [
+    as_named = under_new_names(comparison, names)
+    named = dict(zip(comparison.columns, as_named.columns, strict=True))
+    scores = [
+        Line(named[c].label, METRICS[metric].heading, _scores(comparison, c, metric, layout, texts), [named[c]])
+        for c in comparison.columns
+        for metric in layout.metrics
+        if METRICS[metric].task == c.task
+    ]
+    summaries, summary_notes = _summaries(comparison, layout, texts, named)
+    shown = [each for line in (*scores, *summaries) for each in line.entries]
+    over_datasets = any(line.title == "Mean" and len(line.datasets) >= stats.FEWEST_DATASETS for line in summaries)
+    notes = [
+        *cohorts.designs(as_named),
+        *cohorts.cautions(as_named),
+        *captions.shared_groups(as_named),
+        *comparison.notes,
+        *problems(as_named),
+        *(captions.withheld_scores(as_named, metric) for metric in layout.metrics),
+        *summary_notes,
+        captions.marks(comparison),
         when(ABSENT in shown, "A dash marks a cell with no result."),
         when(any("defined in" in e.remark for e in shown), "Brackets give the folds in which a score is defined."),
         *legend([shown], texts),
-        when(versus, _significance(versus, with_mean and len(comparison.columns) >= stats.FEWEST_DATASETS)),
+        when(versus, _significance(versus, over_datasets)),
     ]
     models = [row.marked.replace(row.label, names.get(row.label, row.label), 1) for row in comparison.rows]
-    table = _arranged(flat, models, comparison, layout)
+    table = _arranged(scores, summaries, models, layout)
     if layout.transposed:
-        table = table.over(list(datasets.values()))
-    else:
-        table = replace(table, behind=[columns for columns in behind.values() for _ in layout.metrics])
-    caption = joined(
-        captions.setting(comparison, layout.metrics[0] if len(rankings) == 1 else None),
-        captions.spread(comparison) if layout.spread else "Means over folds.",
-        "The best is in bold, and the second underlined.",
-        captions.marks(comparison),
-    )
-    title = ", ".join(ranking.heading for ranking in rankings)
-    table = replace(table, title=title, caption=caption, notes=said(*dict.fromkeys(notes)))
+        table = table.over(as_named.columns)
+    title = ", ".join(METRICS[metric].heading for metric in layout.metrics)
+    table = replace(table, title=title, caption=_caption(shown, layout), notes=said(*dict.fromkeys(notes)))
     if not layout.cite:
         return table
     keys = Bibliography.of(comparison)
@@ -161,16 +205,15 @@ def _significance(versus: str, over_datasets: bool) -> str:
     )
 
 
-def _arranged(
-    lines: list[tuple[str, str, list[Entry]]], models: list[str], comparison: Comparison, layout: Layout
-) -> Table:
+def _arranged(scores: list[Line], summaries: list[Line], models: list[str], layout: Layout) -> Table:
+    lines = [*scores, *summaries]
     several = len(layout.metrics) > 1
     if layout.transposed:
-        rows = [[Entry(title + when(several, f", {heading}")), *entries] for title, heading, entries in lines]
-        rules = [len(comparison.columns) * len(layout.metrics)]
-        return Table("results", "", "", ["Dataset", *models], rows, rules=rules)
-    rows = [[Entry(model), *(entries[place] for *_, entries in lines)] for place, model in enumerate(models)]
-    header = ["Model", *(heading if several else title for title, heading, _ in lines)]
-    upper = ["", *(title for title, *_ in lines)] if several else []
-    rules = [len(models) - len(layout.ours)]
-    return Table("results", "", "", header, rows, together=len(layout.metrics), upper=upper, rules=rules)
+        rows = [[Entry(line.title + when(several, f", {line.heading}")), *line.entries] for line in lines]
+        return Table("results", "", "", ["Dataset", *models], rows, rules=[len(scores)])
+    rows = [[Entry(model), *(line.entries[place] for line in lines)] for place, model in enumerate(models)]
+    header = ["Model", *(line.heading if several else line.title for line in lines)]
+    upper = ["", *(line.title for line in lines)] if several else []
+    together = gcd(*Counter(METRICS[metric].task for metric in layout.metrics).values())
+    table = Table("results", "", "", header, rows, together=together, upper=upper)
+    return replace(table, rules=[len(models) - len(layout.ours)], behind=[line.datasets for line in lines])

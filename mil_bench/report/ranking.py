@@ -10,7 +10,7 @@ import pandas as pd
 from mil_bench.metrics import METRICS, settled
 from mil_bench.report import stats
 from mil_bench.report.cells import Column, Comparison
-from mil_bench.report.collect import grouped
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import count, listed, said, when
 
 

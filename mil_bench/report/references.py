@@ -7,7 +7,7 @@ import numpy as np
 
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
-from mil_bench.report.cells import Cell, Column, Comparison, Row, mean, on_commonest_folds
+from mil_bench.report.cells import Cell, Column, Comparison, Repeat, Row, mean, on_commonest_folds, on_shared_repeats
 from mil_bench.report.collect import by_protocol, collect
 from mil_bench.report.prose import joined, listed, when
 from mil_bench.report.selection import shown_metrics
@@ -35,7 +35,7 @@ def _constant(record: Record, cell: Cell) -> list[float]:
     """The prediction that ignores the bag. Format 1 lacks it, but there a fold trains on the others' test bags."""
     if record.constant is not None:
         return record.constant
-    others = [other for other in cell.records if other.repeat == record.repeat and other is not record]
+    others = [other for other in cell.records if Repeat.of(other) == Repeat.of(record) and other is not record]
     counts = Counter(label for other in others for label in other.labels)
     return np.eye(len(record.dataset.classes))[max(sorted(counts), key=counts.__getitem__, default=0)].tolist()
 
@@ -48,7 +48,9 @@ def majority(cell: Cell) -> Cell:
 def reference_rows(comparison: Comparison) -> dict[str, dict[Column, Cell]]:
     """The rows that stand under the models, and are not ranked."""
     whole = {c: on_commonest_folds(cells.values()) for c in comparison.columns if (cells := comparison.whole_cells(c))}
-    ensembles = {c: found.first(cell.repeats) for c, cell in whole.items() if (found := comparison.ensembles.get(c))}
+    ensembles = {
+        c: on_shared_repeats([comparison.ensembles[c], whole[c]])[0] for c in whole if c in comparison.ensembles
+    }
     rows = {"ensemble": ensembles, _name(comparison): {column: majority(cell) for column, cell in whole.items()}}
     return {label: cells for label, cells in rows.items() if cells}
 
@@ -80,8 +82,10 @@ def cautions(comparison: Comparison, columns: Collection[Column], metric: str | 
 
 
 def figure_caption(comparison: Comparison, columns: Collection[Column], *sentences: str) -> str:
-    """The sentences, followed by the diverged cells and the accepted doubts of the datasets that a figure shows."""
-    return joined(*sentences, *cautions(comparison, columns), *captions.doubts(columns))
+    """The sentences, followed by the diverged cells and all that casts doubt on the datasets that a figure shows."""
+    return joined(
+        *sentences, *cautions(comparison, columns), *captions.doubts(columns), *captions.validation_scored(columns)
+    )
 
 
 def own_model_warnings(records: Sequence[Record], metrics: str | Sequence[str] | None = None) -> list[str]:

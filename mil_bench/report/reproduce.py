@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mil_bench.report.cells import Comparison
+from mil_bench.report.collect import moved_seed, repeats_flag
 from mil_bench.settings.config import config_text
 
 
@@ -34,7 +35,13 @@ def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:
         remarks.append("Check the paths: results keep only the name of a file that lies outside the working folder.")
     if own_data and not own_splits:
         shared.setdefault("folds", next(iter(cells)).folds)  # or a table's own split is taken
-    if (repeats := min(cell.repeats for cell in cells)) > 1 and not own_splits:
+    runs = [run for cell in cells for run in cell.by_seed()]
+    seeds = sorted({run.asked[0].seed for run in runs})
+    if len(seeds) > 1:
+        remarks.append(f"The results have the seeds {', '.join(map(str, seeds))}. Run this with each as --seed.")
+    else:
+        shared |= moved_seed(runs[0])
+    if (repeats := min(map(repeats_flag, runs))) > 1:
         shared["repeats"] = repeats
     models = list(dict.fromkeys(row.model.spec for row in rows))
     return {"protocol": everything.protocol.name, **shared, "models": models, "datasets": datasets}, remarks

@@ -10,8 +10,8 @@ from mil_bench.metrics import METRICS, withheld
 from mil_bench.report import captions
 from mil_bench.report.bootstrap import bounds, resampled
 from mil_bench.report.cells import Cell, Comparison, Row, mean
-from mil_bench.report.collect import grouped
-from mil_bench.report.document import ABSENT, Entry, Table, number, with_interval, with_spread
+from mil_bench.report.document import ABSENT, Entry, Table, number, with_interval, with_seeds, with_spread
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import joined, listed, said, when
 from mil_bench.report.references import DIVERGED, cautions, marks, meanings, reference_rows
 
@@ -33,8 +33,8 @@ def entry(cell: Cell | None, values: Callable[[Cell], np.ndarray], decimals: int
     if not len(found := values(cell)):
         return Entry("n/a", remark="not defined in any fold")
     shown = with_spread(mean(found), float(found.std(ddof=1)) if len(found) > 1 else None, f".{decimals}f")
-    if len(found) < cell.expected:
-        remark = f"defined in {len(found)} of {cell.expected} folds"
+    if len(found) < len(cell.distinct):
+        remark = f"defined in {len(found)} of {len(cell.distinct)} folds"
         return replace(shown, text=f"{shown.text} ({len(found)})", remark=remark)
     return shown
 
@@ -45,12 +45,16 @@ def entry_columns(comparison: Comparison, values: Callable[[Cell], np.ndarray]) 
 
 
 def score_entry(cell: Cell | None, metric: str, decimals: int) -> Entry:
-    """A cell's score. On one test set, its bootstrap interval stands in place of the ±."""
-    if cell and cell.whole and withheld(metric, cell.positive_unknown):
+    """A cell's score. On one test set, its bootstrap interval stands in place of the ±. Any seeds' spread follows."""
+    if cell is None:
+        return ABSENT
+    if cell.whole and withheld(metric, cell.positive_unknown):
         return WITHHELD
-    if cell and cell.has_one_test_set and len(scores := cell.scores(metric)):
-        return with_interval(mean(scores), bounds(resampled(cell, metric)), f".{decimals}f")
-    return entry(cell, lambda cell: cell.scores(metric), decimals)
+    if cell.has_one_test_set and len(scores := cell.scores(metric)):
+        found = with_interval(mean(scores), bounds(resampled(cell, metric)), f".{decimals}f")
+    else:
+        found = entry(cell, lambda cell: cell.scores(metric), decimals)
+    return with_seeds(found, cell.seed_spread(metric), f".{decimals}f")
 
 
 def with_best(entries: list[Entry], lowest: bool = False, second: bool = False) -> list[Entry]:

@@ -47,7 +47,7 @@ def _plain(table: Table) -> str:
     for part in table.parts([width + 4 for width in table.widths()], WIDTH + 4):
         rows = [[one_line(entry.text) + when(entry.bold, "*") for entry in row] for row in part.rows]
         blocks.append(tabulate(rows, list(map(one_line, part.header)), disable_numparse=True))
-    lines = [f"{table.title}. {table.caption}", *table.notes, *table.doubts]
+    lines = [f"{table.title}. {table.caption}", *table.notes, *table.doubts, *table.validation_scored]
     text = [textwrap.fill(one_line(line), WIDTH, break_on_hyphens=False) for line in lines]
     return "\n\n".join([*blocks, "\n".join(text)])
 

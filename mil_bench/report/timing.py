@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mil_bench.report.cells import Cell, Column, Comparison, Row
-from mil_bench.report.collect import collect, grouped
+from mil_bench.report.collect import collect
 from mil_bench.report.exports import epoch_ms
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import count, when
 from mil_bench.settings.run import SETTINGS
 from mil_bench.store.record import Purpose, Record

@@ -28,6 +28,12 @@ def texts(table: Table) -> dict[str, dict[str, str]]:
     return {row[0].text: {name: e.text for name, e in zip(table.header, row, strict=True)} for row in table.rows}
 
 
+def grid(markdown: str) -> list[list[str]]:
+    """The header and the rows of a table in Markdown."""
+    lines = [[part.strip() for part in line.strip("|").split("|")] for line in markdown.splitlines() if line[:1] == "|"]
+    return [lines[0], *lines[2:]]
+
+
 @contextmanager
 def blank_figures() -> Iterator[None]:
     """In a block or a test that it decorates, figures are empty files. Drawing takes most of a report's time."""

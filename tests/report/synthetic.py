@@ -180,5 +180,9 @@ def with_external(records: list[Record], overlap: str = "") -> list[Record]:
     ]
 
 
+def with_design(records: list[Record], **facts: Any) -> list[Record]:
+    return [replace(record, design={**record.design, **facts}) for record in records]
+
+
 def failed(record: Record, reason: str = "the loss is NaN") -> Record:
     return replace(record, error=reason, labels=[], probabilities=[], epoch=0, scores={}, history={}, seconds={})

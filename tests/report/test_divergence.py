@@ -52,7 +52,7 @@ def test_every_table_of_scores_marks_a_diverged_fold(datasets, tmp_path, table, 
     external = next(line for line in files["tables/external-acc.md"].splitlines() if line.startswith("| FRMIL"))
     assert external.count("#") == 2  # each fold, and averaged
     assert "#" in terminal_table(records) and "#" not in terminal_table(healthy)
-    assert table(records, "--mean", "--rank", "--format", "markdown").count(r"\#") == 4  # and once in the note
+    assert table(records, "--mean", "--rank", "--format", "markdown").count(r"\#") == 5  # external, and the note
     assert scores(records).query("diverged == 1")[["model", "fold"]].to_numpy().tolist() == [["frmil", 3]]
 
 

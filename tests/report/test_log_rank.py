@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mil_bench.report.cells import Cell
+from mil_bench.report.cells import Cell, Repeat
 from mil_bench.report.collect import collect
 from mil_bench.report.context import Context
 from mil_bench.report.external import external_comparison
@@ -56,5 +56,7 @@ def test_the_p_keeps_its_level_on_cohorts_without_signal():
         labels = np.column_stack([np.minimum(times, ends), times < ends])
         weights = np.linalg.lstsq(features[:100], -np.log(labels[:100, :1]), rcond=None)[0]
         fields = {"labels": labels[100:].tolist(), "probabilities": (features[100:] @ weights).tolist()}
-        p_values.append(outcomes.log_rank(Cell((replace(ONE, test=list(map(str, range(100))), **fields),), 1, 1)))
+        p_values.append(
+            outcomes.log_rank(Cell((replace(ONE, test=list(map(str, range(100))), **fields),), 1, (Repeat.of(ONE),)))
+        )
     assert 0.02 < np.mean(np.array(p_values) < 0.05) < 0.08  # three standard errors

@@ -13,7 +13,7 @@ from mil_bench.cli import main
 from mil_bench.report.bibliography import Bibliography
 from mil_bench.report.collect import collect
 from mil_bench.store.folder import save
-from report.reading import compile_latex
+from report.reading import compile_latex, grid
 from report.synthetic import SEVEN, cell, cells, failed, scored
 
 MINE = "a_b & 50%"
@@ -21,11 +21,6 @@ MINE = "a_b & 50%"
 
 def cited(records, citation, **more):
     return [replace(record, model=replace(record.model, citation=citation, **more)) for record in records]
-
-
-def grid(markdown):
-    lines = [[part.strip() for part in line.strip("|").split("|")] for line in markdown.splitlines() if line[:1] == "|"]
-    return [lines[0], *lines[2:]]
 
 
 LEVELS = {"abmil": 0.7, "gdfmil": 0.8, "mind": 0.6, "wikg": 0.7}

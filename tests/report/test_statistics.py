@@ -59,7 +59,7 @@ def test_one_dataset_gets_corrected_intervals_and_no_p_value():
 def test_folds_of_different_splits_are_not_paired():
     found = context(cell("gdfmil") + cell("abmil", overrides={"seed": 1}))
     table = interval_table(found.main, "acc", found.versus, "intervals")
-    assert texts(table)["ABMIL (seed=1)"]["news.aa difference"] == "other folds"
+    assert texts(table)["ABMIL"]["news.aa difference"] == "other folds"
 
 
 @pytest.mark.parametrize(("level", "claim"), [(0.9, "better than 1 (ABMIL)"), (0.5, "worse than 1 (ABMIL)")])

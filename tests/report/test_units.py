@@ -38,6 +38,7 @@ def test_a_smaller_unit_only_moves_the_decimal_point(unit, tmp_path, table, monk
         files = written(records, tmp_path, metrics="rmse")
         texts = [text for name, text in sorted(files.items()) if name.endswith(".md")]
         texts += [terminal_table(records), table(records, "--mean"), table(records, "--no-spread")]
+        texts = [text.replace("table*", "table") for text in texts]  # more digits make a wider float
         return [(sorted(digits(text)), text.count("*"), text.count("textbf")) for text in texts]
 
     assert outputs(regression([unit])) == outputs(regression([1]))

@@ -28,6 +28,7 @@ _FIT = (
     r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
 )
 _SCORE = re.compile(r"([-+]?[\d.,]+)(?: ± ([\d.]+))?( .*)?")
+_SEEDS = re.compile(r" \(\$\\pm\$[\d.]+\)")  # the spread over seeds, once it is LaTeX
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
@@ -54,10 +55,14 @@ def as_csv(table: Table) -> str:
             columns.append([f"{name} {table.spread}", *(each.spread for each in entries)])
         for side, word in enumerate(("low", "high") if any(each.interval for each in entries) else ()):
             columns.append([f"{name} {word}", *(each.interval and each.interval[side] for each in entries)])
+        if any(each.seed_spread is not None for each in entries):
+            columns.append([f"{name} sd over seeds", *(each.seed_spread for each in entries)])
         if any(each.remark for each in entries):
             columns.append([f"{name} note", *(each.remark for each in entries)])
     if table.doubts:
         columns.append(["accepted", *[" ".join(table.doubts)] * len(table.rows)])
+    if table.validation_scored:
+        columns.append(["scored side", *[" ".join(table.validation_scored)] * len(table.rows)])
     return csv_text(zip(*columns, strict=True))
 
 
@@ -179,7 +184,9 @@ def latex_entry(entry: Entry, table: Table) -> str:
     score = _SCORE.fullmatch(entry.text) if entry.value is not None else None
     text = score[1].replace("-", "$-$") if score else _stack(_lines(entry.text), "l") + _cite(entry.text, table)
     text = rf"\textbf{{{text}}}" if entry.bold else rf"\underline{{{text}}}" if entry.underlined else text
-    return text + (when(score[2], rf"{{\tiny$\pm${score[2]}}}") + latex(score[3] or "") if score else "")
+    if not score:
+        return text
+    return text + when(score[2], rf"{{\tiny$\pm${score[2]}}}") + _SEEDS.sub(r"{\\tiny\g<0>}", latex(score[3] or ""))
 
 
 def _breakable(text: str) -> str:

@@ -8,10 +8,11 @@ from functools import partial
 
 from mil_bench.report import captions
 from mil_bench.report.cells import Column, Comparison, Row
-from mil_bench.report.collect import assignments, grouped
+from mil_bench.report.collect import assignments
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, amount, number
 from mil_bench.report.figures.cost import score_against_time, time_bars
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import joined, listed, when
 from mil_bench.report.ranking import complete_block, labels_by, left_out
 from mil_bench.report.references import figure_caption

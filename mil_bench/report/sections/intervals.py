@@ -8,7 +8,7 @@ from mil_bench.metrics import METRICS, withheld
 from mil_bench.report import captions
 from mil_bench.report.bootstrap import bounds, resampled
 from mil_bench.report.cells import Cell, Comparison, Row, mean
-from mil_bench.report.document import ABSENT, Entry, Table, with_interval, with_spread
+from mil_bench.report.document import ABSENT, Entry, Table, with_interval, with_seeds, with_spread
 from mil_bench.report.prose import joined, when
 from mil_bench.report.scores import WITHHELD, dataset_table, problems, score_entry, with_divergence
 from mil_bench.report.stats import corrected_margin
@@ -45,7 +45,7 @@ def interval_table(comparison: Comparison, metric: str, versus: Row, name: str, 
 def _score(cell: Cell | None, metric: str, decimals: int) -> Entry:
     if cell is None or not len(cell.scores(metric)) or cell.has_one_test_set:
         return score_entry(cell, metric, decimals)
-    return _interval(cell.scores(metric), cell, f".{decimals}f")
+    return with_seeds(_interval(cell.scores(metric), cell, f".{decimals}f"), cell.seed_spread(metric), f".{decimals}f")
 
 
 def paired_difference(first: Cell | None, second: Cell | None, metric: str, decimals: int = 3) -> Entry:
@@ -54,9 +54,9 @@ def paired_difference(first: Cell | None, second: Cell | None, metric: str, deci
         return ABSENT
     if withheld(metric, first.positive_unknown):
         return WITHHELD
-    if [record.test for record in first.records] != [record.test for record in second.records]:
+    if [record.test for record in first.distinct] != [record.test for record in second.distinct]:
         return Entry("other folds", remark="the two were tested on different splits, so their folds cannot be paired")
-    scores = np.array([[r.score(metric) for r in cell.records] for cell in (first, second)], dtype=float)
+    scores = [cell.by_fold(lambda record: record.score(metric)) for cell in (first, second)]
     differences = scores[0] - scores[1]
     if first.has_one_test_set and not np.isnan(differences).any():
         interval = bounds(resampled(first, metric) - resampled(second, metric))

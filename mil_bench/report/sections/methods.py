@@ -1,31 +1,76 @@
 """A paragraph for a paper's methods, and the references that it needs."""
 
-from mil_bench.report import captions
+from mil_bench.report import captions, cohorts
 from mil_bench.report.bibliography import Bibliography
-from mil_bench.report.cells import Comparison
-from mil_bench.report.collect import grouped
+from mil_bench.report.cells import Column, Comparison
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import count, joined, when
 from mil_bench.report.render.escape import latex, markdown
+from mil_bench.settings.protocols import PROTOCOLS
 
 
-def paragraph(main: Comparison) -> str:
+def _accounts(main: Comparison, column: Column) -> list[str]:
+    """What became of every entry of the dataset's table, and of the names in its split."""
+    samples = [cell.records[0] for cell in main.down(column) if cell]
+    newest = max(samples, key=lambda record: ("rows" in record.design, record.asked, record.finished, record.key))
+    sentences = []
+    if rows := newest.design.get("rows"):
+        reasons = {reason: number for reason, number in rows["left_out"].items() if number}
+        left_out = sum(reasons.values())
+        text = f"{column.label}: of {rows['listed']:,} {rows['unit']} listed, "
+        if left_out:
+            why = "; ".join(f"{number:,} {reason}" for reason, number in reasons.items())
+            text += f"{left_out:,} {_were(left_out)} left out ({why}) and {rows['listed'] - left_out:,} used"
+        else:
+            text += "all were used"
+        if rows["listed"] - left_out != newest.dataset.bags:
+            text += f", as {newest.dataset.bags:,} bags"
+        sentences.append(f"{text}.")
+    if unknown := newest.design.get("unknown_in_split"):
+        sentences.append(
+            f"{count(unknown, 'name')} in the split of {column.label} {_were(unknown)} not in its table, and left out."
+        )
+    return sentences
+
+
+def _were(number: int) -> str:
+    return "was" if number == 1 else "were"
+
+
+def paragraph(comparison: Comparison) -> str:
+    """For a report's main comparison, or for a table across cohorts."""
+    main = comparison.only([column for column in comparison.columns if not column.trained_on])
     records = [record for cell in main.cells.values() for record in cell.records]
+    protocols = [protocol for name, protocol in PROTOCOLS.items() if any(r.protocol == name for r in records)]
     families = [f"{len(found)} {group}" for group, found in grouped(main.columns, lambda c: c.group).items()]
     extent = f"{count(len(main.rows), 'model')} on {count(len(main.columns), 'dataset')}"
     extent += when(any(column.listed for column in main.columns), f" ({', '.join(families)})")
-    sentences = [f"We compared {extent} with MIL Bench.", captions.setting(main), *captions.doubts(main.columns)]
-    if seeds := sorted({record.settings["seed"] for record in records if not record.settings.get("own_splits")}):
-        if main.protocol.stratified:
-            sentences.append("Folds are stratified. Any scaling of features is fitted on the training fold alone.")
+    names = " or ".join(protocol.name for protocol in protocols)
+    sentences = [f"We compared {extent} with MIL Bench, under its protocol {names}."]
+    sentences += [sentence for column in main.columns for sentence in _accounts(main, column)]
+    sentences += [*cohorts.designs(comparison), *captions.splits(main), *cohorts.cautions(comparison)]
+    sentences += [*captions.validation_scored(main.columns), *captions.doubts(main.columns)]
+    seeded = [record for record in records if not record.settings.get("own_splits")]
+    for stratified in sorted({PROTOCOLS[record.protocol].stratified for record in seeded}, reverse=True):
+        if stratified:
+            sentences.append("Seeded folds are stratified.")
         else:
-            sentences.append("Folds are equal slices of one permutation of the bags, and features are not scaled.")
-        sentences.append(f"Models with the same seed ({', '.join(map(str, seeds))}) share their folds.")
+            sentences.append("Under paper, folds are equal slices of one permutation, and features are not scaled.")
+    if any(protocol.standardise for protocol in protocols):
+        sentences.append("Any scaling of features is fitted on the training fold alone.")
+    seeds = ", ".join(map(str, sorted({record.settings["seed"] for record in records})))
+    sentences.append(f"Models with the same seed ({seeds}) share their folds." if seeded else f"Seeds: {seeds}.")
+    whole = [cell for cell in comparison.cells.values() if cell.whole]
+    if any(cell.seeds > 1 for cell in whole):
+        sentences.append("Seeds on the same folds were averaged within each fold before any test or interval.")
+    if any(cell.has_one_test_set for cell in whole):
+        sentences.append(captions.BOOTSTRAP)
     if not any(record.test_groups or record.design.get("grouped_by") for record in records):
         known = all(column.domain != "own" for column in main.columns) or all(r.design for r in records)
         sentences.append(when(known, "Bags were not grouped."))
-    if not main.protocol.tunes:
+    if not any(protocol.tunes for protocol in protocols):
         sentences.append(
             "The harness tuned no setting on these datasets; a method that searches as part of its own fitting did so "
             "inside the training fold."

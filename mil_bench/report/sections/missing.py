@@ -2,17 +2,19 @@
 
 import shlex
 from collections.abc import Iterable
-from functools import partial
 from itertools import product
 
 from mil_bench.catalogue.datasets import DOMAINS
 from mil_bench.report import published, stats
 from mil_bench.report.cells import Column, Comparison, Row
-from mil_bench.report.collect import grouped
+from mil_bench.report.collect import moved_seed, repeats_flag
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import listed
 from mil_bench.settings.protocols import FAIR, PAPER, Protocol
+
+Flags = tuple[tuple[str, str | bool], ...]
 
 
 def section(context: Context) -> Section:
@@ -53,19 +55,28 @@ def _source(column: Column) -> str:
     return column.name if column.domain in (*DOMAINS, "digits") else f"PATH/TO/{column.name}"
 
 
+def _lacking_runs(study: Comparison, row: Row, column: Column) -> list[Flags]:
+    """The flags of each run that the cell lacks. One that was never run is to get the seeds of its column."""
+    own = study.cells.get((row, column))
+    cell = own or max(filter(None, study.down(column)), key=lambda cell: cell.whole)
+    lacking: list[Flags] = []
+    for run in cell.by_seed():
+        if not (own and run.whole):
+            found = {**row.overrides, **moved_seed(run), "splits": "SPLITS_FILE" if column.own_splits else None}
+            if (repeats := repeats_flag(run)) > 1:
+                found["repeats"] = repeats
+            lacking.append(tuple((name, v is True or str(v)) for name, v in found.items() if v is not None))
+    return lacking
+
+
 def _gaps(study: Comparison) -> list[tuple[str, str]]:
     """One command for each set of rows that lack the same datasets under the same flags."""
 
-    def flags(row: Row, column: Column) -> tuple[tuple[str, str | bool], ...]:
-        repeats = next(cell.repeats for cell in study.down(column) if cell)
-        found = {**row.overrides, "repeats": repeats if repeats > 1 else None}
-        found["splits"] = "SPLITS_FILE" if column.own_splits else None
-        return tuple((name, value is True or str(value)) for name, value in found.items() if value is not None)
-
-    needs = []
+    needs: list[tuple[Row, Flags, tuple[Column, ...]]] = []
     for row in study.rows:
-        lacking = [c for c in study.columns if not ((cell := study.cells.get((row, c))) and cell.whole)]
-        needs += [(row, key, tuple(columns)) for key, columns in grouped(lacking, partial(flags, row)).items()]
+        lacking = [(flags, column) for column in study.columns for flags in _lacking_runs(study, row, column)]
+        for flags, found in grouped(lacking, lambda pair: pair[0]).items():
+            needs.append((row, flags, tuple(column for _, column in found)))
     commands = []
     for (key, columns), group in grouped(needs, lambda need: need[1:]).items():
         rows = [row for row, *_ in group]

@@ -7,9 +7,9 @@ from scipy import stats
 
 from mil_bench.report import captions
 from mil_bench.report.cells import Cell, Column, Comparison
-from mil_bench.report.collect import grouped
 from mil_bench.report.document import Images, Picture
 from mil_bench.report.figures.outcomes import kaplan_meier, out_of_fold, predicted_against_true, risk_groups
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import listed, when
 from mil_bench.report.references import figure_caption
 

@@ -7,10 +7,10 @@ from mil_bench.catalogue.datasets import DOMAINS
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions, stats
 from mil_bench.report.cells import Comparison
-from mil_bench.report.collect import grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import ABSENT, Entry, Picture, Section, Table, number
 from mil_bench.report.figures.scores import critical_difference
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import count, joined, listed, said, when
 from mil_bench.report.ranking import HeadToHead, Ranking
 from mil_bench.report.references import cautions, figure_caption

@@ -14,6 +14,7 @@ from mil_bench.report.prose import count, joined, said
 from mil_bench.report.ranking import complete_block, left_out
 from mil_bench.report.references import figure_caption
 from mil_bench.report.scores import cell_table, entry_columns, with_divergence
+from mil_bench.store.record import Record
 
 
 def section(context: Context) -> Section:
@@ -25,9 +26,14 @@ def section(context: Context) -> Section:
 
 def _best_and_last(cell: Cell) -> np.ndarray:
     """Test accuracy at the best and at the last epoch, a row a fold. No rows if there was only one epoch."""
-    histories = [[value for value in record.history.get("acc", []) if value is not None] for record in cell.finished]
-    usable = cell.whole and all(histories) and any(len(history) > 1 for history in histories)
-    return np.array([(max(history), history[-1]) for history in histories if usable], dtype=float).reshape(-1, 2)
+
+    def history(record: Record) -> list[float]:
+        return [value for value in record.history.get("acc", []) if value is not None]
+
+    lengths = [len(history(record)) for record in cell.finished]
+    if not (cell.whole and min(lengths) and max(lengths) > 1):
+        return np.empty((0, 2))
+    return np.column_stack([cell.by_fold(lambda r: max(history(r))), cell.by_fold(lambda r: history(r)[-1])])
 
 
 def _add_optimism(found: Section, main: Comparison) -> None:

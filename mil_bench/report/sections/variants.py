@@ -9,10 +9,11 @@ import pandas as pd
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.cells import Comparison, Row
-from mil_bench.report.collect import assignments, grouped
+from mil_bench.report.collect import assignments
 from mil_bench.report.context import Context
 from mil_bench.report.document import Picture, Section
 from mil_bench.report.figures.studies import ablation_dots, heat_maps
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import when
 from mil_bench.report.references import figure_caption
 from mil_bench.report.scores import entry, problems, score_table

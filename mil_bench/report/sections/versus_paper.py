@@ -27,11 +27,12 @@ def section(context: Context) -> Section:
     if not places or not metrics:
         return Section("")
     part = main.around(places)
+    reseeded = any("seed" in record.overrides for cell in part.cells.values() for record in cell.records)
     if not part.protocol.as_published:
         standing = (
             "This is not a reproduction: the published scores follow another protocol, and do not rank with ours."
         )
-    elif any(row.overrides for row in part.rows) or any(column.own_splits for column in part.columns):
+    elif reseeded or any(row.overrides for row in part.rows) or any(column.own_splits for column in part.columns):
         standing = "This follows the paper's protocol with changes, and a changed run is not a reproduction."
     else:
         standing = "This is a reproduction under the paper's protocol."
@@ -42,7 +43,7 @@ def section(context: Context) -> Section:
 
 def _as_published(cell: Cell, metric: str) -> np.ndarray:
     """Each fold's score, computed as the paper does: its AUC ranks predicted labels."""
-    scores = np.array([METRICS[metric](*record.arrays, PAPER.name) for record in cell.finished if cell.whole])
+    scores = cell.by_fold(lambda record: METRICS[metric](*record.arrays, PAPER.name))
     return scores[~np.isnan(scores)]
 
 

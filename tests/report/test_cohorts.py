@@ -1,0 +1,109 @@
+"""One row a model across cohorts, and what the notes and the methods paragraph say of each."""
+
+import csv
+import io
+from dataclasses import replace
+
+import pytest
+
+from mil_bench.report import terminal_table
+from mil_bench.report.sections import methods
+from report.reading import compile_latex, context, grid
+from report.synthetic import cell, cells, tuned, with_design, with_external, with_outcomes
+
+MODELS = ["abmil", "dsmil"]
+MARKDOWN = ["--format", "markdown"]
+
+
+@pytest.fixture(autouse=True)
+def few_draws(monkeypatch):
+    monkeypatch.setattr("mil_bench.report.bootstrap.RESAMPLES", 20)
+
+
+def labels(text):
+    return [row[0] for row in grid(text)[1:]]
+
+
+def four_cohorts():
+    lung = cells(MODELS, ["lung"], overrides={"select": "val", "select_metric": "auc"})
+    breast = cells(MODELS, ["breast"], overrides={"epochs": 10})
+    luad = with_design(with_outcomes(cells(MODELS, ["luad"]), "survival"), scores_validation=True)
+    return [*with_external(lung, "other shares 2 of its ids with lung."), *breast, *luad]
+
+
+def test_cohorts_of_other_flags_and_tasks_and_an_external_one_make_one_table(table):
+    records = four_cohorts()
+    text = table(records, *MARKDOWN, "--metrics", "auc", "--datasets", "lung", "breast", "luad")
+    header, *rows = grid(text)
+    assert header == ["Model", "lung AUC", "breast AUC", "luad C-index", "lung on other AUC"]
+    assert labels(text) == ["ABMIL", "DSMIL"] and "–" not in text
+    for place, name in enumerate(["lung", "breast", "luad"], 1):
+        metric = "cindex" if name == "luad" else "auc"
+        own = [r.score(metric) for r in records if (r.model.name, r.dataset.name) == ("abmil", name)]
+        assert f"{sum(own) / 5:.3f} ±" in rows[0][place]
+    assert "lung: 5 folds; the epoch was chosen on a validation split, by AUC." in text
+    assert "breast: 5 folds; the last epoch is reported; epochs=10." in text
+    assert "luad: the split has no test side" in text and "other shares 2 of its ids" in text
+    assert text.splitlines()[0].split("** ")[1].count(".") == 2
+
+
+def test_it_compiles_with_means_for_each_task_and_its_methods(table, tmp_path):
+    text = table(four_cohorts(), "--mean", "--rank", "--methods", "--rename", "lung on other=CPTAC & co")
+    printed = compile_latex(text, tmp_path)
+    assert text.count(r"\caption") == 1 and "CPTAC & co" in printed and "2 models on 3 datasets" in printed
+    header, first, _ = grid(table(four_cohorts(), *MARKDOWN, "--mean", "--no-spread"))
+    assert header[-2:] == ["Mean Accuracy", "Mean C-index"] and first[-1] == first[header.index("luad C-index")]
+
+
+def test_runs_that_differ_on_one_dataset_stay_rivals(table):
+    val = {"select": "val"}
+    records = cell(dataset="a", overrides=val) + cell(dataset="a", overrides={**val, "lr": 0.1})
+    text = table(records + cell(dataset="b", overrides={"lr": 0.5}), *MARKDOWN)
+    assert [[row[0], row[2] != "–"] for row in grid(text)[1:]] == [["ABMIL", True], ["ABMIL (lr=0.1)", False]]
+    assert "b: 5 folds; the last epoch is reported; lr=0.5." in text
+
+
+def test_a_flag_that_one_model_had_is_in_its_label_or_in_a_note(table):
+    others = cells(["dsmil"], "ab")
+    assert labels(table(others + cells(["abmil"], "ab", overrides={"lr": 0.1}), *MARKDOWN))[0] == "ABMIL (lr=0.1)"
+    records = others + cell(dataset="a", overrides={"lr": 0.1}) + cell(dataset="b")
+    text = table(records, *MARKDOWN)
+    assert labels(text) == ["ABMIL", "DSMIL"] and "ABMIL on a: lr=0.1." in text
+    assert next(csv.DictReader(io.StringIO(table(records, "--format", "csv"))))["a note"] == "lr=0.1"
+
+
+def test_a_part_of_the_training_bags_is_never_the_full_row(table):
+    records = cell(dataset="a") + [r for size in (1, 0.5) for r in cell(dataset="b", overrides={"train_size": size})]
+    records += cell(dataset="c", overrides={"train_size": 1.0})
+    found = labels(table(records, *MARKDOWN))
+    assert sorted(found) == ["ABMIL", *(rf"ABMIL (train\_size={size})" for size in ("0.5", "1", "1.0"))]
+
+
+def test_the_paper_protocol_joins_others_only_when_asked_and_says_so(table):
+    records = cell(dataset="a") + cell(dataset="a", protocol="paper") + cell(dataset="b", protocol="paper")
+    records += tuned(cell(dataset="c", overrides={"select_metric": "auc"}))
+    text = table(records, *MARKDOWN)
+    assert grid(text)[0] == ["Model", "a", "c (tuned protocol)"] and "from 1 trial, by AUC" in text
+    text = table(records, *MARKDOWN, "--datasets", "a", "b")
+    assert grid(text)[0] == ["Model", "a", "b (paper protocol)"] and labels(text) == ["ABMIL"]
+    assert "b (paper protocol): protocol paper; 5 folds; the epoch was chosen on the test fold" in text
+
+
+def test_a_second_run_with_an_external_cohort_replaces_nothing(table):
+    again = [replace(record, key="other") for record in with_external(cell())]
+    text = table(cell() + again, *MARKDOWN)
+    assert len(grid(text)[0]) == 3 and "several stored versions" not in text
+
+
+def test_the_methods_account_for_every_row():
+    rows = {"unit": "rows", "listed": 1130, "left_out": {"with no feature file": 9, "of other classes": 1001}}
+    records = with_design(cell(dataset="a"), rows=rows, unknown_in_split=75, scores_validation=True)
+    records += with_design(cell(dataset="b"), rows={"unit": "bags", "listed": 100, "left_out": {}})
+    text = methods.paragraph(context(records).main)
+    reasons = "(9 with no feature file; 1,001 of other classes)"
+    assert f"a: of 1,130 rows listed, 1,010 were left out {reasons} and 120 used, as 100 bags." in text
+    assert (
+        "75 names in the split of a were not in its table" in text and "b: of 100 bags listed, all were used." in text
+    )
+    for each in (text, " ".join(terminal_table(records).split())):
+        assert "a: the split has no test side, so its validation side is scored and chose nothing." in each
