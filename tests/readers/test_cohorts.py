@@ -72,6 +72,15 @@ def test_an_id_never_takes_the_file_of_another_row():
         read("t.csv", where=["site=a"])
 
 
+def test_a_patient_does_not_overrule_a_column_of_slides():
+    scans = [f"{patient}_he" for patient in PATIENTS]
+    folder("long", scans)
+    with pytest.raises(InputError, match="'scan' names slides"):
+        read(table(slide_id=None, scan=scans), features="long")
+    with pytest.raises(InputError, match="no feature file"):
+        read(table(slide_id=scans), features="long", bag_column="case_id")
+
+
 def test_every_row_is_accounted_for():
     for name in ("s0", "s4"):
         Path(f"features/{name}.npy").unlink()
@@ -172,6 +181,10 @@ def test_classes_of_a_matlab_file():
     savemat("t.mat", {"data": cells})
     dataset = load_dataset("t.mat", classes="2,0")
     assert dataset.labels.tolist() == [1, 0] * 4 and dataset.rows.left_out == {"of another class": 4}
+    cells[3, 0] = cells[7, 0] = BAGS[0] * np.nan
+    savemat("t.mat", {"data": cells})
+    with pytest.raises(InputError, match="2 bags have faults: '3', '7'"):
+        load_dataset("t.mat")
 
 
 def test_encoders_get_the_same_slides():
@@ -212,6 +225,7 @@ def test_gdc_has_a_row_for_each_treatment():
     dataset = read("clinical.csv", slide_table=slides)
     assert dataset.labels.tolist() == [at // 2 % 2 for at in range(11)]
     assert dataset.rows == RowCount("rows", 14, {"with no slide": 2, "repeating an earlier row": 6})
+    assert dataset.groups[0] == "p0"
     assert {"p6", "stranger", "s11"} <= set(dataset.dropped)
 
 

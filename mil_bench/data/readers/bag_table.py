@@ -17,6 +17,7 @@ from mil_bench.data.readers.checks import check_limit, listing
 from mil_bench.data.readers.columns import (
     FILE_NAMES,
     ROLE_NAMES,
+    SLIDE_NAMES,
     SLIDE_PATH_NAMES,
     Roles,
     find_column,
@@ -29,7 +30,7 @@ from mil_bench.data.readers.conditions import skipped_where
 from mil_bench.data.readers.feature_files import FileBags
 from mil_bench.data.readers.feature_folders import feature_files
 from mil_bench.data.readers.formats import read_table
-from mil_bench.data.readers.locating import FILE_ENDINGS, Finder, Located, Slides, finders_for, locate
+from mil_bench.data.readers.locating import FILE_ENDINGS, Finder, Located, Slides, beginnings, finders_for, locate
 from mil_bench.data.readers.names import SUFFIXES, bare_name, listed_slides
 from mil_bench.data.readers.roster import Roster
 from mil_bench.data.readers.selection import Selection
@@ -167,9 +168,21 @@ def _patients_as_bags(table: Table, options: ReadOptions) -> int | None:
         columns.insert(0, find_column(table, options.group_column, "--group-column")[0])
     for column in columns:
         patients = table.coded(column)[0]
-        if any(map(Finder(Path(options.features).expanduser(), patients).find, patients)):
+        finder = Finder(Path(options.features).expanduser(), patients)
+        if any(map(finder.find, patients)):
+            _refuse_unnamed_slides(table, set(patients), finder)
             return column
     return None
+
+
+def _refuse_unnamed_slides(table: Table, patients: set[str], finder: Finder) -> None:
+    """A patient would take all their files, although a column with an unusual name lists those that count."""
+    names = {name for patient in patients for slide in finder.find(patient) for name in beginnings(slide)} - patients
+    for column in filter(table.is_text, range(len(table.names))):
+        texts = table.coded(column)[0]
+        if len(texts) >= len(patients) and 2 * sum(bare_name(text) in names for text in texts) > len(texts):
+            name = table.names[column]
+            raise InputError(f"{table.path} has no bag column, and {name!r} names slides. Give it to --bag-column.")
 
 
 def _selection(table: Table, options: ReadOptions, labelled: bool) -> tuple[Selection, int]:
@@ -177,6 +190,8 @@ def _selection(table: Table, options: ReadOptions, labelled: bool) -> tuple[Sele
     column = file_column(table)
     by_file = [column] if column is not None else table.named(FILE_NAMES | SLIDE_PATH_NAMES)
     default_bag = by_file[0] if by_file else _patients_as_bags(table, options)
+    if default_bag is not None and not by_file:
+        table = replace(table, positions={**table.positions, "group": default_bag})
     roles = find_roles(table, options, labelled, default_bag)
     column = roles.bag if column is None else column
     lists_slides = any(len(listed_slides(text)) > 1 for text in table.coded(roles.bag)[0])
@@ -201,12 +216,26 @@ def _empty_elsewhere(located: list[Located], options: ReadOptions) -> set[Path]:
     return empty
 
 
+def _locate_rows(table: Table, column: int, options: ReadOptions) -> list[Located]:
+    listed = {text for each in (column, *table.named(SLIDE_NAMES)) for text in table.coded(each)[0]}
+    finders = finders_for(table.path, listed, options)
+    cells, codes = table.coded(column)
+    located = [locate(cell, finders) for cell in cells]
+    return [located[code] for code in codes]
+
+
+def _notes_on_matching(ids: list[str], found: list[Located]) -> list[str]:
+    notes = []
+    if short := [name for name, own in zip(ids, found, strict=True) if own.by_beginning]:
+        notes.append(f"{len(short):,} ids take the files whose names they begin: {listing(short, 3)}")
+    if missing := [slide for own in found for slide in own.missing]:
+        notes.append(f"left out {len(missing):,} slides with no feature file, of bags that stay: {listing(missing)}")
+    return notes
+
+
 def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Dataset:
     selection, column = _selection(table, options, labelled)
-    cells = table.strings(column).to_pylist()
-    finders = finders_for(table.path, table.coded(column)[0], options)
-    by_cell = {cell: locate(cell, finders) for cell in dict.fromkeys(cells)}
-    by_row = [by_cell[cell] for cell in cells]
+    by_row = _locate_rows(table, column, options)
     sought = list(compress(by_row, selection.kept))
     drops_missing = options.drop_missing and any(own.slides for own in sought)
     if drops_missing:
@@ -229,10 +258,7 @@ def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Datase
     notes = [f"features: {kinds} files{' with coordinates' if files.coordinates else ''}"]
     if bags is files:
         notes[0] += ", read from disk as needed"
-    if by_beginning := [name for name, own in zip(roster.ids, found, strict=True) if own.by_beginning]:
-        notes.append(f"{len(by_beginning):,} ids take the files whose names they begin: {listing(by_beginning, 3)}")
-    if partly_missing := [slide for own in found for slide in own.missing]:
-        notes.append(f"{len(partly_missing):,} slides of bags that stay have no file: {listing(partly_missing)}")
+    notes += _notes_on_matching(roster.ids, found)
     if empty := empty | {paths[position] for position in files.empty}:
         notes.append(f"{len(empty):,} files are empty, and left out: {listing(sorted(path.name for path in empty))}")
         located = [{name: path for name, path in own.items() if path not in empty} for own in located]
@@ -250,7 +276,9 @@ def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Datase
         "offsets": as_field(files.offsets),
     }
     dataset = roster.dataset(bags, unused, notes, evidence, lost, **fields)
-    return _with_slides_joined(dataset, files, located) if len(files) > len(located) or by_beginning else dataset
+    if len(files) > len(located) or any(own.by_beginning for own in found):
+        return _with_slides_joined(dataset, files, located)
+    return dataset
 
 
 def read_folder(folder: Path, options: ReadOptions, labelled: bool) -> Dataset:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +19,7 @@ _BOUNDARY = re.compile(r"(?=[\W_])|(?<=^TCGA-..-....-\d\d)(?=[A-Z])")
 Slides = dict[str, list[Path]]  # the files of each slide: one, unless the folder is ambiguous
 
 
-def _beginnings(slide: str) -> Iterator[str]:
+def beginnings(slide: str) -> Iterator[str]:
     """The slide's name, and then ever shorter ids that begin it."""
     yield slide
     for boundary in reversed(list(_BOUNDARY.finditer(slide))):
@@ -45,10 +45,10 @@ class Finder:
         self._begun: defaultdict[str, Slides] = defaultdict(dict)
         self._unclaimed: dict[str, str] = {}
         for slide in sorted(self._slides):
-            if owner := next((name for name in _beginnings(slide) if name in listed), None):
+            if owner := next((name for name in beginnings(slide) if name in listed), None):
                 self._begun[owner][slide] = self._slides[slide]
             else:
-                self._unclaimed |= {loose_name(name): slide for name in _beginnings(slide)}
+                self._unclaimed |= {loose_name(name): slide for name in beginnings(slide)}
 
     def names_in(self, cell: str) -> list[str]:
         is_one_name = cell in self._files or os.path.isfile(self.folder / cell)
@@ -89,7 +89,7 @@ class Located:
     by_beginning: bool = False  # whether a name found files that it only begins
 
 
-def finders_for(table_path: Path, cells: list[str], options: ReadOptions) -> list[Finder]:
+def finders_for(table_path: Path, cells: Collection[str], options: ReadOptions) -> list[Finder]:
     """One for each encoder, the dataset's own first."""
     folder = Path(options.features).expanduser() if options.features else table_path.parent
     if not options.other_features:

@@ -123,12 +123,19 @@ def read_matlab(path: Path, options: ReadOptions, *, labelled: bool = True, inst
 
     def features() -> Iterator[np.ndarray]:
         width = None
+        faults = {}
         for index, values in zip(kept, matrices(), strict=True):
             if dropped and values.shape[1] == 1:
                 raise InputError(f"{where(index)} has one column, and the last is dropped. Give --keep-last-column.")
             bag = values[:, :-1] if dropped else values
-            width = checked_bag(where(index), bag, width).shape[1]
-            yield bag
+            try:
+                width = checked_bag(where(index), bag, width).shape[1]
+                yield bag
+            except InputError as error:
+                faults[index] = str(error)
+        if faults:
+            others = f" In all, {len(faults):,} bags have faults: {listing(faults)}." if len(faults) > 1 else ""
+            raise InputError(next(iter(faults.values())) + others)
 
     ranges = Ranges.joined(map(Ranges.of, features()))
     offsets = choose_offsets(ranges, None, options.like)

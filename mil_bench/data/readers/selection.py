@@ -59,14 +59,14 @@ class Selection:
             return
         before = self._count()
         self.kept &= ~gone
-        entries = before - self._count()
-        self._left_out[reason] = self._left_out.get(reason, 0) + entries
+        self._left_out[reason] = self._left_out.get(reason, 0) + before - self._count()
         if not self.kept.any():
             raise InputError(f"{self.whole.path} has no bag left. It has {self.account().describe()}.")
-        what = reason + detail
-        if entries != gone.sum():
-            what += f" ({gone.sum():,} {'instances' if self._unit == 'bags' else 'rows of slides'})"
-        self.notes.append(f"left out, {what}: {listing(self.ids[bag] for bag in np.unique(self.bag_of_row[gone]))}")
+        in_bags_that_stay = gone & np.isin(self.bag_of_row, self.bag_of_row[self.kept])
+        if len(bags := np.unique(self.bag_of_row[gone & ~in_bags_that_stay])):
+            self.notes.append(f"left out {len(bags):,} bags {reason}{detail}: {listing(self.ids[at] for at in bags)}")
+        if self._unit == "bags" and in_bags_that_stay.any():
+            self.notes.append(f"left out {in_bags_that_stay.sum():,} instances {reason}, of bags that stay")
 
     def _in_whole_bags(self, rows: np.ndarray) -> np.ndarray:
         """Those of the rows whose bag has no other row. Rows of one bag that disagree stay, and are refused later."""

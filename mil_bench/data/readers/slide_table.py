@@ -100,6 +100,7 @@ def join_slides(table: Table, options: ReadOptions) -> tuple[Table, dict[str, tu
         names=[*(table.names[at] for at in kept), *(slides.names[at] for at in added)],
         columns=[*(table.columns[at] for at in kept), *(slides.columns[at] for at in added)],
         notes=(*table.notes, f"joined to {count} slides of {slides.path.name}", *notes),
+        positions={"group": kept.index(own)} if own in kept else {},
         unjoined=Unjoined(len(without_slide), (*chain(*lost.values()), *stray_names)),
     )
     return joined, {"patients": tuple(patients), "slide_owners": tuple(owners)}

@@ -39,7 +39,7 @@ class Table:
     unit: str = "line"
     decimal: str | None = None  # the decimal mark, where the format fixes it
     separator: str = ","
-    positions: dict[str, int] = field(default_factory=dict)  # the bag and label columns, where the layout fixes them
+    positions: dict[str, int] = field(default_factory=dict)  # the columns of those roles that the layout fixes
     notes: tuple[str, ...] = ()
     outputs: tuple[int, ...] = ()  # columns that the format marks as labels, which are never features
     unwanted: tuple[int, ...] = ()  # other columns that are known to be no features
