@@ -16,7 +16,7 @@ from mil_bench.runner.job import warm_up
 from mil_bench.settings.protocols import FAIR
 from mil_bench.settings.recipe import Recipe
 from mil_bench.training.devices import CPU
-from mil_bench.training.placement import place
+from mil_bench.training.placement import place_dataset
 from mil_bench.training.specs import parse_spec
 from mil_bench.training.trainer import Stepper, prepare, timed
 
@@ -33,7 +33,7 @@ def training_bags(dataset: Dataset, device: torch.device = CPU, *, dense: bool =
     """The first `fair` fold's training bags, or with `whole` all the bags."""
     train = np.arange(len(dataset)) if whole else stratified_folds(dataset, 5, 3407)[0].train
     scaling = fit_scaling(dataset.bags, train, standardise=True)
-    bags = place(dataset.bags, replace(scaling, sparse=False) if dense else scaling, device)
+    bags = place_dataset(dataset, replace(scaling, sparse=False) if dense else scaling, device)
     return replace(bags.subset(train), labels=dataset.labels[train])
 
 

@@ -1,7 +1,7 @@
 """Any registered model as a scikit-learn classifier or regressor over lists of arrays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -49,6 +49,7 @@ def _unlabelled(X: Sequence[Any], like: Features | None = None) -> Dataset:
     return Dataset("X", bags, np.full(len(bags), -1), (), ids, feature_names=names, offsets=as_field(offsets))
 
 
+@dataclass(eq=False, repr=False)
 class _MILEstimator(BaseEstimator):
     """X is a list of n×d arrays or DataFrames, one a bag. Scaling and training follow the `fair` protocol.
 
@@ -57,28 +58,16 @@ class _MILEstimator(BaseEstimator):
     despite which to predict, such as `changed-code`.
     """
 
-    def __init__(
-        self,
-        model: str = PROPOSED,
-        *,
-        options: dict[str, Any] | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        lr: float | None = None,
-        max_instances: int | None = None,
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = DEFAULT_SEED,
-        accept: str | Sequence[str] = (),
-    ) -> None:
-        self.model = model
-        self.options = options
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.lr = lr
-        self.max_instances = max_instances
-        self.device = device
-        self.random_state = random_state
-        self.accept = accept
+    model: str = PROPOSED
+    _: KW_ONLY
+    options: dict[str, Any] | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    max_instances: int | None = None
+    device: str = "auto"
+    random_state: int | np.random.RandomState | None = DEFAULT_SEED
+    accept: str | Sequence[str] = ()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         nested = {f"options__{name}": value for name, value in (self.options or {}).items() if deep}
@@ -134,7 +123,7 @@ class _MILEstimator(BaseEstimator):
         if "fitted_" in state:
             text, weights = state["fitted_"]
             state = {**state, "fitted_": from_bytes(text, weights, f"this {type(self).__name__}")}
-        super().__setstate__({"accept": (), **state})
+        super().__setstate__(state)
 
 
 class MILClassifier(ClassifierMixin, _MILEstimator):

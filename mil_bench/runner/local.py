@@ -13,7 +13,7 @@ import torch
 from joblib.externals.loky import BrokenProcessPool
 
 from mil_bench.runner.job import Job, Outcome, Running, execute, timed_out
-from mil_bench.runner.process import new_worker
+from mil_bench.runner.process import load, new_worker
 from mil_bench.runner.workers import Outcomes, Workers
 from mil_bench.training.devices import fault_of
 
@@ -68,23 +68,21 @@ def run_locally(jobs: list[Job], devices: list[torch.device], workers: int, time
         pool[slot].end()
         pool[slot] = new_worker()
 
+    def submit(slot: int, *call: Any) -> Future[Any]:
+        try:
+            return pool[slot].submit(*call)
+        except BrokenProcessPool:
+            replace(slot)
+            return pool[slot].submit(*call)
+
     def prepare(slot: int) -> None:
         if waiting:
-            try:
-                starting[pool[slot].prepare()] = slot
-            except BrokenProcessPool:
-                replace(slot)
-                starting[pool[slot].ready] = slot
+            starting[submit(slot, load)] = slot
 
     def feed(slot: int) -> None:
         if waiting:
             job, attempt = waiting.popleft()
-            arguments = (execute, job, places[slot], places.count(places[slot]))
-            try:
-                future = pool[slot].submit(*arguments)
-            except BrokenProcessPool:
-                replace(slot)
-                future = pool[slot].submit(*arguments)
+            future = submit(slot, execute, job, places[slot], places.count(places[slot]))
             running[future] = (slot, job, attempt, time.monotonic())
 
     try:

@@ -27,7 +27,8 @@ def _follow_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _load() -> None:
+def load() -> None:
+    """Done when a fold could start at once. Between folds, loky may begin a new process with nothing loaded."""
     import_module("mil_bench.runner.job").warm_up()
 
 
@@ -36,11 +37,7 @@ class Worker(ProcessPoolExecutor):
 
     def __init__(self) -> None:
         super().__init__(1, initializer=_follow_parent, initargs=(os.getpid(),), env=_ONE_THREAD)
-        self.ready: Future[None] = self.prepare()
-
-    def prepare(self) -> Future[None]:
-        """Done when a fold could start at once. Between folds, loky may begin a new process with nothing loaded."""
-        return self.submit(_load)
+        self.ready: Future[None] = self.submit(load)
 
     def end(self) -> None:
         self.shutdown(kill_workers=True)

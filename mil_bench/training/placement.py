@@ -33,27 +33,24 @@ def _sparse(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> S
     )
 
 
-def place(bags: Bags, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
+def place_dataset(dataset: Dataset, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
     """All the bags, without labels. A model with a `largest_bag` gets batches of no more instances than that."""
+    bags = dataset.bags
     resident = 4 * bags.width * int(bags.sizes.sum()) <= RESIDENT_BYTES
     cache_budget, reader = CacheBudget(), ReadAhead(partial(_dense, bags, scaling), 4 * bags.width * bags.sizes)
 
     def placed(index: int) -> Bag:
-        size = int(bags.sizes[index])
+        source: SparseRows | OnDisk | torch.Tensor
         if scaling.sparse and (resident or isinstance(bags, MemoryBags)):
-            return Bag(size, _sparse(bags, index, scaling, device), cache_budget)
-        read = OnDisk(reader, index, device)
-        return Bag(size, read() if resident else read, cache_budget)
+            source = _sparse(bags, index, scaling, device)
+        else:
+            read = OnDisk(reader, index, device)
+            source = read() if resident else read
+        bag = Bag(int(bags.sizes[index]), source, cache_budget)
+        bag.slide_sizes = list(dataset.slides[index].values()) if dataset.slides else ()
+        if dataset.coordinates:  # which are read only if a model asks for them
+            bag.coordinates = cache(partial(dataset.coordinates.__getitem__, index))
+        return bag
 
     limit = min(BATCH_INSTANCES, largest_bag or BATCH_INSTANCES)
     return BagSet([placed(index) for index in range(len(bags))], bags.width, device, torch.float32, None, limit)
-
-
-def place_dataset(dataset: Dataset, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
-    """`place`, with the coordinates and the slides. Coordinates are read only if a model asks for them."""
-    placed = place(dataset.bags, scaling, device, largest_bag)
-    for index, bag in enumerate(placed.bags):
-        bag.slide_sizes = list(dataset.slides[index].values()) if dataset.slides else ()
-        if dataset.coordinates:
-            bag.coordinates = cache(partial(dataset.coordinates.__getitem__, index))
-    return placed

@@ -85,9 +85,10 @@ def _value(name: str, text: str, default: Any) -> Any:
     return text
 
 
-def _example(entry: registry.Entry, name: str, defaults: Mapping[str, Any]) -> Any:
-    """A value that shows the option's type. For a default of None, the value under `paper` may."""
-    return entry.traits.paper_options.get(name) if defaults[name] is None else defaults[name]
+def _values(entry: registry.Entry, texts: Mapping[str, str], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that these texts give. For a default of None, the value under `paper` may show the type."""
+    examples = {**entry.traits.paper_options, **{key: value for key, value in defaults.items() if value is not None}}
+    return {key: _value(key, text, examples.get(key)) for key, text in texts.items()}
 
 
 def _storable(value: Any) -> Any:
@@ -167,10 +168,7 @@ def parse_spec(
             raise unknown(f"{entry.name} option", key, defaults)
         if key not in entry.defaults and not isinstance(defaults[key], bool):
             given[key] = (whole_number if isinstance(defaults[key], int) else number)(key, value)
-    given |= {
-        key: _value(key, value, _example(entry, key, defaults))
-        for key, value in _texts(entry, listed, defaults).items()
-    }
+    given |= _values(entry, _texts(entry, listed, defaults), defaults)
     given = {key: value for key, value in given.items() if value != plain(defaults[key])}
     options = {
         key: tuple(value) if isinstance(value, list) and isinstance(entry.defaults[key], tuple) else value
@@ -198,14 +196,7 @@ def _grid(text: str, protocol: Protocol, overrides: Mapping[str, Any]) -> list[S
     specs, refused = [], {}
     for point in (dict(zip(axes, each, strict=True)) for each in product(*axes.values())):
         try:
-            specs.append(
-                parse_spec(
-                    entry,
-                    protocol,
-                    overrides,
-                    {k: _value(k, v, _example(entry, k, defaults)) for k, v in point.items()},
-                )
-            )
+            specs.append(parse_spec(entry, protocol, overrides, _values(entry, point, defaults)))
         except RefusedOptions as error:
             refused[spec_text(entry.name, point)] = error
     for setting, reason in refused.items():
