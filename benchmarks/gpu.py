@@ -89,7 +89,8 @@ def fold(name: str, device: torch.device) -> None:
     with tempfile.TemporaryDirectory() as folder:
         save_model(fitted, Path(folder))
         loaded = load_model(Path(folder))
-    before, after = (each.predict(dataset, device, instance_scores=True)[0] for each in (fitted, loaded))
+    new = made_up([2, 5, 1, 7], sparse=False)
+    before, after = (each.predict(new, device, instance_scores=True)[0] for each in (fitted, loaded))
     np.testing.assert_allclose(before, after, atol=1e-4, err_msg="it predicts otherwise once it is loaded")
 
 

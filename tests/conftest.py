@@ -1,5 +1,6 @@
 import pytest
 import torch
+from harness.forking import fork_workers
 
 from mil_bench import registry
 from mil_bench.catalogue.datasets import catalogue
@@ -47,3 +48,9 @@ def no_workers():
 @pytest.fixture
 def real_workers(no_workers, monkeypatch):
     monkeypatch.setattr(local, "run_locally", no_workers)
+
+
+@pytest.fixture
+def forked_workers(real_workers, monkeypatch):
+    """Real processes that need not import torch, for a test that does not depend on how a worker starts."""
+    fork_workers(monkeypatch)

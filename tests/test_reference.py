@@ -5,7 +5,6 @@ import lzma
 import re
 import runpy
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from fractions import Fraction
@@ -165,9 +164,8 @@ def test_true_ties_share_their_rank(records, reports):
     assert {name.rstrip("†‡"): rank for name, rank in reported.items()} == pytest.approx(exact.to_dict())
 
 
-def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path):
+def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path, monkeypatch, capsys):
     copy = shutil.copytree(ROOT / "results/tuning", tmp_path / "tuning")
-    command = [sys.executable, ROOT / "benchmarks/choose_defaults.py", "--results", copy]
     stored = {record.model.name: record.model.revision for record in mil_bench.load_results(copy)}
     neural = [name for name in mil_bench.list_models("all") if registry.find(name).traits.gradient_steps]
     revised = [name for name in neural if stored[name] != registry.find(name).revision]
@@ -175,8 +173,12 @@ def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path):
         re.findall(r"`(\w+)`", re.search(r".*before their last revision", (ROOT / "docs/protocols.md").read_text())[0])
         == revised
     )
-    command += ["--models", *(name for name in neural if name not in revised)]
-    assert subprocess.run(command, check=True, timeout=300, capture_output=True).stderr.count(b", 0 to train") == 6
+    unrevised = [name for name in neural if name not in revised]
+    monkeypatch.setattr(sys, "argv", ["choose_defaults.py", "--results", str(copy), "--models", *unrevised])
+    monkeypatch.setattr("mil_bench.store.folder.save", lambda *_: None)  # it would write a thousand folds' labels anew
+    monkeypatch.setattr("mil_bench.runner.local.run_locally", lambda *_: pytest.fail("a fold is not stored"))
+    assert runpy.run_path(str(ROOT / "benchmarks/choose_defaults.py"))["main"]() == 0
+    assert capsys.readouterr().err.count(", 0 to train") == 6
 
 
 def test_a_run_points_to_the_study_and_then_takes_it(data_dir, tmp_path, capsys, monkeypatch):

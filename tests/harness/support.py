@@ -14,6 +14,7 @@ import psutil
 import torch
 
 import mil_bench
+from harness.forking import Forked
 from mil_bench import registry
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.model.traits import traits_of
@@ -81,9 +82,11 @@ sys.exit(cli.main())
 """
 
 
-def start(arguments, folder, env=None, report=True):
+def start(arguments, folder, env=None, report=True, forked=False):
     """`bench.py` as a process. Drawing a report takes as long as all else in a tiny run."""
     program = [str(ROOT / "bench.py")] if report else ["-c", _WITHOUT_A_REPORT, str(ROOT)]
+    if forked and not report:
+        return Forked([*program, *arguments], folder, env)
     command = [sys.executable, *program, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on "ignore"

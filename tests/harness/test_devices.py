@@ -1,14 +1,13 @@
 """GPUs that are not there: faked for the choice of a device, and simulated for whole folds."""
 
-import subprocess
-import sys
 from contextlib import nullcontext
 
 import pytest
 import torch
 
 import mil_bench
-from harness.support import CPU, MODELS, ROOT, toy_dataset
+from harness.forking import Forked
+from harness.support import CPU, MODELS, ROOT, finish, toy_dataset
 from mil_bench import InputError
 from mil_bench.runner import cluster
 from mil_bench.runner.local import fault_in_a_worker
@@ -48,7 +47,7 @@ def test_auto_falls_back_with_one_line_and_cuda_stops_with_the_cause(two_gpus, c
 
 
 @needs_no_gpu
-def test_a_run_tries_the_gpu_in_a_worker_and_goes_on_without_it(monkeypatch, tmp_path, caplog):
+def test_a_run_tries_the_gpu_in_a_worker_and_goes_on_without_it(monkeypatch, tmp_path, caplog, forked_workers):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     records = mil_bench.run(toy_dataset(), "meanmil", epochs=1, folds=2, jobs=1, results=tmp_path, reports=None)
     assert [record.environment["device"] for record in records] == ["cpu"] * 2 and "Using the CPU" in caplog.text
@@ -106,8 +105,7 @@ def test_a_clock_waits_for_the_gpu_at_both_ends(monkeypatch):
 
 
 def in_benchmarks(*words):
-    done = subprocess.run([sys.executable, *words], cwd=ROOT / "benchmarks", capture_output=True, text=True)
-    return done.returncode, done.stdout + done.stderr
+    return finish(Forked(words, ROOT / "benchmarks"))
 
 
 WITH_SMALL_FORESTS = """

@@ -15,6 +15,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 import psutil
 import pytest
 
+from harness.forking import Forked
 from harness.support import ROOT, TOY_MODELS, finish, is_running, outcomes, start, toy_dataset, wait_until, write_table
 from mil_bench import load_results, registry
 from mil_bench.cli import main
@@ -30,7 +31,8 @@ class Run:
 
     def start(self, *more, jobs=1, report=False):
         arguments = [*self.arguments, "--device", "cpu", "--jobs", jobs, *more]
-        self.processes.append(start(arguments, self.folder, {"TOY_FOLDER": str(self.folder)}, report))
+        forked = "--scheduler" in more  # otherwise, how the run starts its own workers is part of the test
+        self.processes.append(start(arguments, self.folder, {"TOY_FOLDER": str(self.folder)}, report, forked))
         return self.processes[-1]
 
     def here(self, *more, jobs=1):
@@ -133,7 +135,7 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.glob("*.json")] == ["old"]
 
 
-def test_a_fold_whose_worker_dies_is_tried_again(run, undisturbed, real_workers):
+def test_a_fold_whose_worker_dies_is_tried_again(run, undisturbed, forked_workers):
     (run.folder / "die").touch()
     status, output = run.here()
     assert status == 0 and "A worker died" in output, output
@@ -148,7 +150,7 @@ def test_a_worker_that_has_grown_is_replaced_without_a_word(run, undisturbed):
     assert outcomes(load_results(run.results)) == undisturbed
 
 
-def test_a_fold_that_always_kills_its_worker_fails_alone(run, real_workers):
+def test_a_fold_that_always_kills_its_worker_fails_alone(run, forked_workers):
     status, output = run.here("--models", "faulty:fault=killed", "--folds", 2, jobs=2)
     assert status == 1 and "Traceback (" not in output, output
     errors = [(record.model.name, (record.error or "")[:21]) for record in load_results(run.results)]
@@ -181,7 +183,7 @@ def test_a_fold_that_hangs_is_named_once_stopped_and_tried_again(run, monkeypatc
     assert [job.record.model.name for job in again] == ["faulty"] * 2
 
 
-def test_a_worker_whose_device_broke_is_replaced(run, undisturbed, real_workers):
+def test_a_worker_whose_device_broke_is_replaced(run, undisturbed, forked_workers):
     (run.folder / "poison").touch()
     status, output = run.here()
     assert status == 1 and "failed in 1 of its folds" in output and "illegal memory access" in output, output
@@ -189,7 +191,7 @@ def test_a_worker_whose_device_broke_is_replaced(run, undisturbed, real_workers)
     assert sum(own == undisturbed[fold] for fold, own in outcomes(load_results(run.results)).items()) == 7
 
 
-def test_a_fold_that_runs_out_of_device_memory_is_tried_alone_and_once(run, undisturbed, real_workers):
+def test_a_fold_that_runs_out_of_device_memory_is_tried_alone_and_once(run, undisturbed, forked_workers):
     (run.folder / "crowded").touch()
     status, output = run.here()
     assert status == 0 and "2 of the folds ran out" in output, output
@@ -235,13 +237,9 @@ def start_cluster(run, folder, workers, *flags):
         ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
     )
     worker = ["distributed.cli.dask_worker", address, "--nthreads", "1", *flags, *local]
-    options = {
-        "cwd": folder,
-        "env": {**os.environ, "PYTHONPATH": str(ROOT), "TOY_FOLDER": str(run.folder)},
-        "stderr": subprocess.DEVNULL,
-    }
+    environment = {"PYTHONPATH": str(ROOT), "TOY_FOLDER": str(run.folder)}
     commands = [["distributed.cli.dask_scheduler", "--port", str(port), *local], *[worker] * workers]
-    processes = [subprocess.Popen([sys.executable, "-m", *command], **options) for command in commands]
+    processes = [Forked(["-m", *command], folder, environment) for command in commands]
     run.processes += processes
     from distributed import Client
 

@@ -21,12 +21,12 @@ from mil_bench.runner.progress import RunProgress
 from mil_bench.settings.protocols import FAIR
 from mil_bench.settings.run import RunSettings
 from mil_bench.store.folder import load_timings
-from mil_bench.training.placement import place
+from mil_bench.training.placement import place_dataset
 from mil_bench.training.specs import parse_specs
 from mil_bench.training.trainer import Stepper, evaluate
 
 
-def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, monkeypatch, capsys, real_workers):
+def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, monkeypatch, capsys, forked_workers):
     monkeypatch.chdir(tmp_path)
     scored = mil_bench.run("digits", ["abmil", "mind"], epochs=4, folds=2, jobs=1, device="cpu")
     assert "those of the scored runs" in (tmp_path / "reports/local/fair/tables/time.md").read_text()
@@ -106,7 +106,8 @@ def test_bags_on_disk_are_read_once_ahead_of_their_use_and_train_alike(monkeypat
     monkeypatch.setattr("mil_bench.batches.reading.AHEAD_BYTES", 300)
     for limit in (2**30, 0):
         monkeypatch.setattr("mil_bench.training.placement.RESIDENT_BYTES", limit)
-        bags = replace(place(watched := Watched(dataset.bags), Scaling(False), CPU), labels=dataset.labels)
+        watched = Watched(dataset.bags)
+        bags = replace(place_dataset(replace(dataset, bags=watched), Scaling(False), CPU), labels=dataset.labels)
         torch.manual_seed(0)
         model = mil_bench.create_model("abmil", 6, 2)
         loss = Stepper(model, bags, recipe_of(model), np.random.default_rng(0))()
