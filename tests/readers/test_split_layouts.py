@@ -220,6 +220,7 @@ def test_slides_name_bags_that_are_patients():
     slides = tuple(f"{barcode}-01Z-00-DX1" for barcode in barcodes)
     assert sides(read(write("slides.csv", lists(FIXED, slides)), replace(COHORT, ids=barcodes, groups=None))) == [FIXED]
     assert sides(read(write("cases.csv", lists(FIXED, barcodes)), replace(COHORT, ids=slides))) == [FIXED]
+    assert sides(read("slides.csv", replace(COHORT, ids=tuple(f"{slide}.a1b2.svs" for slide in slides)))) == [FIXED]
 
 
 def test_a_patient_on_two_sides():

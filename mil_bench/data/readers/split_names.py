@@ -8,8 +8,8 @@ from mil_bench.common.errors import InputError
 from mil_bench.common.text import from_cell
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.readers.checks import listing
-from mil_bench.data.readers.labels import label_value
-from mil_bench.data.readers.names import bare_name, listed_slides, patient_in
+from mil_bench.data.readers.locating import beginnings
+from mil_bench.data.readers.names import bare_name, listed_slides, loose_name, patient_in
 from mil_bench.data.readers.split_rows import Name, SplitRow
 
 Positions = dict[str, list[int]]  # the positions of the bags that each id stands for
@@ -33,11 +33,21 @@ def _patients(dataset: Dataset) -> Positions:
 
 def _by_bare_name(dropped: Positions, known: Positions) -> Positions:
     """Ids without their folders and endings, where that leaves no doubt."""
-    meanings = defaultdict(list)
+    meanings: defaultdict[str, list[list[int]]] = defaultdict(list)
     for name, bags in (dropped | known).items():
         if bags not in meanings[bare_name(name)]:
             meanings[bare_name(name)].append(bags)
     return {name: found[0] for name, found in meanings.items() if len(found) == 1}
+
+
+def _by_short_barcode(slides: Positions, listed: Collection[str]) -> Positions:
+    """As with feature files, a slide belongs to the longest of the listed barcodes that begins it."""
+    found: Positions = defaultdict(list)
+    for slide, bags in slides.items():
+        owner = next((name for name in beginnings(slide) if name in listed), "")
+        if patient_in(owner):
+            found[owner] += bags
+    return dict(found)
 
 
 def bags_by_name(names: Collection[Name], dataset: Dataset) -> dict[Name, list[int]]:
@@ -45,10 +55,11 @@ def bags_by_name(names: Collection[Name], dataset: Dataset) -> dict[Name, list[i
     known = _slides_and_bags(dataset)
     dropped: Positions = {name: [] for name in dataset.dropped}
     patients = _patients(dataset)
+    texts = {name.text for name in names}
     bare = _by_bare_name(dropped, known)
+    bare = _by_short_barcode(bare, set(map(bare_name, texts))) | bare
 
     # Where both are numbered, a slide that was left out may have the id of a patient who was not.
-    texts = {name.text for name in names}
     lists_bags = len(texts & known.keys()) > len(texts & patients.keys() - known.keys() - dropped.keys())
     usual_order = [known, dropped, patients] if lists_bags else [known, patients, dropped]
     # A bag that is a whole patient also answers to slides that its table does not list.
@@ -79,8 +90,8 @@ def unknown_names(
     named = {bag for found in bags.values() for bag in found}
     unnamed = [name for name, (bag,) in _slides_and_bags(dataset).items() if bag not in named]
     unnamed += [group for bag, group in enumerate(dataset.groups or ()) if bag not in named]
-    by_value = {label_value(bare_name(name)): name for name in unnamed}
-    alike = {name: by_value[value] for name in names if (value := label_value(bare_name(name))) in by_value}
+    by_value = {loose_name(bare_name(name)): name for name in unnamed}
+    alike = {name: by_value[value] for name in names if (value := loose_name(bare_name(name))) in by_value}
     if alike:
         theirs, ours = next(iter(alike.items()))
         advice = f"It has {ours!r}, but not {theirs!r}: ids are text, and must match exactly."
