@@ -244,7 +244,7 @@ def test_published_splits():
     own = read(slides("column.csv", split=side_names(FOLDS[0])), features="features")
     assert sides_of(own.splits, own) == sides_of("column.csv", dataset) == FOLDS[:1]
 
-    Path("clam/splits_2.csv").write_text("train,test\ns00,s01\n")
+    Path("clam/splits_2.csv").write_text("train,test\ns00,s08\n")
     with pytest.raises(InputError, match="they differ"):
         sides_of("clam", dataset)
     with pytest.raises(InputError, match="is in test, and already in train"):
