@@ -211,7 +211,7 @@ def test_a_path_does_not_lead_to_another_encoder():
 def test_cbioportal():
     head = '#Patient ID\t"Status\tMonths\n#STRING\tSTRING\tNUMBER\n#1\t1\t1\nPATIENT_ID\tOS_STATUS\tOS_MONTHS\n'
     rows = [f"{name}\t{['0:LIVING', '1:DECEASED'][at % 2]}\t{at}.5\n" for at, name in enumerate(PATIENTS)]
-    Path("clinical.txt").write_text(head + "".join(rows))
+    Path("clinical.txt").write_text("An export\n" + head + "".join(rows))
     slides = table(label=None)
     dataset = read("clinical.txt", slide_table=slides, time_column="OS_MONTHS", event_column="OS_STATUS")
     assert dataset.labels.tolist() == [[at + 0.5, at % 2] for at in range(12)]

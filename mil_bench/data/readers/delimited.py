@@ -6,7 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -134,11 +134,12 @@ def _is_spaced(head: list[str]) -> bool:
 
 def _without_comments(head: list[str], known: Collection[str]) -> list[str]:
     """With the # lines above the header blank, as cBioPortal's look like rows. NumPy marks the header itself so."""
-    count = len(list(takewhile(lambda line: line.lstrip('"').startswith("#") or not line.strip(), head)))
-    names = [len(set(map(name_key, re.split(f"[{SEPARATORS}]", line))) & set(known)) for line in head[: count + 1]]
-    if count < len(head) and names[-1] == max(names) > 0:
-        return ["\n"] * count + head[count:]
-    return head
+    is_comment = [line.lstrip('" ').startswith("#") for line in head]
+    if not any(is_comment):
+        return head
+    names = [len(set(map(name_key, re.split(f"[{SEPARATORS}]", line))) & set(known)) for line in head]
+    header = max(range(len(head)), key=lambda at: (names[at], not is_comment[at]))
+    return ["\n" if is_comment[at] and at < header and names[header] else line for at, line in enumerate(head)]
 
 
 def _is_c45(path: Path, rows: list[Row]) -> bool:
