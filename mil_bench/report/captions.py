@@ -126,11 +126,13 @@ def _on_both_sides(facts: dict[str, Any]) -> str:
 
 
 def shared_groups(comparison: Comparison) -> list[str]:
-    """The part of `splits` that no table may go without."""
-    facts = {column: cell.records[0].design for (_, column), cell in comparison.cells.items() if not column.trained_on}
-    return [
-        f"The split of {c.label} has {_on_both_sides(own)}." for c, own in facts.items() if own.get("shared_groups")
-    ]
+    """A sentence for each split with groups on both sides, unless its records hold that as an accepted doubt."""
+    sentences = []
+    for (_, column), cell in comparison.cells.items():
+        facts = cell.records[0].design
+        if facts.get("shared_groups") and not column.trained_on and "shared-groups" not in dict(column.accepted):
+            sentences.append(f"The split of {column.label} has {_on_both_sides(facts)}.")
+    return list(dict.fromkeys(sentences))
 
 
 def _departures(comparison: Comparison) -> list[str]:

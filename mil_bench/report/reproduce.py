@@ -13,11 +13,13 @@ def _from_records(everything: Comparison) -> tuple[dict[str, Any], list[str]]:
     """What stored results can tell, and remarks on what they cannot."""
     rows, cells = everything.rows, everything.cells.values()
     remarks = []
-    shared = {
-        name: value for name, value in rows[0].overrides.items() if all(r.overrides.get(name) == value for r in rows)
-    }
-    if any(row.overrides != shared for row in rows):
+    flags = [{name: value for name, value in row.overrides.items() if name != "train_size"} for row in rows]
+    shared: dict[str, Any] = {name: v for name, v in flags[0].items() if all(own.get(name) == v for own in flags)}
+    if any(own != shared for own in flags):
         remarks.append("Some rows were run with further flags, which their labels give. Run those apart.")
+    if any("train_size" in row.overrides for row in rows):
+        sizes = [row.overrides.get("train_size", 1.0) for row in rows]
+        shared["train_size"] = list({repr(size): size for size in sizes}.values())  # 1 bag is not a share of 1.0
     if any(not row.model.built_in for row in rows):
         remarks.append("Add the --plugin files of your own models.")
     datasets: dict[str, Any] = {}

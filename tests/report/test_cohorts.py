@@ -100,10 +100,8 @@ def test_the_methods_account_for_every_row():
     records = with_design(cell(dataset="a"), rows=rows, unknown_in_split=75, scores_validation=True)
     records += with_design(cell(dataset="b"), rows={"unit": "bags", "listed": 100, "left_out": {}})
     text = methods.paragraph(context(records).main)
-    reasons = "(9 with no feature file; 1,001 of other classes)"
-    assert f"a: of 1,130 rows listed, 1,010 were left out {reasons} and 120 used, as 100 bags." in text
-    assert (
-        "75 names in the split of a were not in its table" in text and "b: of 100 bags listed, all were used." in text
-    )
+    reasons = "9 with no feature file, 1,001 of other classes"
+    assert f"a: of 1,130 rows listed, 120 were used, as 100 bags; we left out {reasons}." in text
+    assert "From the split of a we left out 75 names" in text and "b: of 100 bags listed, 100 were used." in text
     for each in (text, " ".join(terminal_table(records).split())):
         assert "a: the split has no test side, so its validation side is scored and chose nothing." in each

@@ -6,7 +6,7 @@ from mil_bench.report.cells import Column, Comparison
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
 from mil_bench.report.grouping import grouped
-from mil_bench.report.prose import count, joined, when
+from mil_bench.report.prose import count, joined, listed, when
 from mil_bench.report.render.escape import latex, markdown
 from mil_bench.settings.protocols import PROTOCOLS
 
@@ -17,26 +17,14 @@ def _accounts(main: Comparison, column: Column) -> list[str]:
     newest = max(samples, key=lambda record: ("rows" in record.design, record.asked, record.finished, record.key))
     sentences = []
     if rows := newest.design.get("rows"):
-        reasons = {reason: number for reason, number in rows["left_out"].items() if number}
-        left_out = sum(reasons.values())
-        text = f"{column.label}: of {rows['listed']:,} {rows['unit']} listed, "
-        if left_out:
-            why = "; ".join(f"{number:,} {reason}" for reason, number in reasons.items())
-            text += f"{left_out:,} {_were(left_out)} left out ({why}) and {rows['listed'] - left_out:,} used"
-        else:
-            text += "all were used"
-        if rows["listed"] - left_out != newest.dataset.bags:
-            text += f", as {newest.dataset.bags:,} bags"
-        sentences.append(f"{text}.")
+        used = rows["listed"] - sum(rows["left_out"].values())
+        text = f"{column.label}: of {rows['listed']:,} {rows['unit']} listed, {used:,} were used"
+        text += when(used != newest.dataset.bags, f", as {newest.dataset.bags:,} bags")
+        reasons = [f"{number:,} {reason}" for reason, number in rows["left_out"].items() if number]
+        sentences.append(text + when(reasons, f"; we left out {listed(reasons)}") + ".")
     if unknown := newest.design.get("unknown_in_split"):
-        sentences.append(
-            f"{count(unknown, 'name')} in the split of {column.label} {_were(unknown)} not in its table, and left out."
-        )
+        sentences.append(f"From the split of {column.label} we left out {count(unknown, 'name')} that no used bag has.")
     return sentences
-
-
-def _were(number: int) -> str:
-    return "was" if number == 1 else "were"
 
 
 def paragraph(comparison: Comparison) -> str:
