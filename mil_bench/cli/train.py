@@ -48,7 +48,7 @@ def execute(args: argparse.Namespace) -> int:
     print(f"Saved {spec.info.display_name} in {args.output}. To apply it:")
     words = ["predict", "--model", str(args.output), *(word for file in settings.plugin for word in ("--plugin", file))]
     for name, value in settings.given_of(Reading).items():
-        if name not in ("drop_unlabelled", "accept"):
+        if name not in ("drop_unlabelled", "drop_missing", "where", "instance_labels", "accept"):
             words += [SETTINGS[name].flag] if value is True else [SETTINGS[name].flag, str(value)]
     print(f"  {arguments.program()} {shlex.join(words)} --datasets FILE --output predictions.csv")
     return 0

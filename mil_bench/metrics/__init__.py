@@ -134,10 +134,11 @@ def _against_the_rest(binary: Callable[[np.ndarray, np.ndarray], float]) -> Scor
 def instance_auc(scores: np.ndarray, instance_labels: Sequence[np.ndarray]) -> float:
     """The mean AUC inside the bags that hold both kinds. Attention is relative to its bag, so bags are not pooled.
 
-    Instance scores are not stored, so this is computed in training and is no row of the table.
+    A label of -1 is unknown. Instance scores are not stored, so this is computed in training, and is no `Metric`.
     """
     parts = np.split(scores, np.cumsum([len(bag) for bag in instance_labels])[:-1])
-    values = np.array([binary_auc(part, bag > 0) for part, bag in zip(parts, instance_labels, strict=True)])
+    pairs = zip(parts, instance_labels, strict=True)
+    values = np.array([binary_auc(part[bag >= 0], bag[bag >= 0] > 0) for part, bag in pairs])
     return np.nan if np.isnan(values).all() else float(np.nanmean(values))
 
 

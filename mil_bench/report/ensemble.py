@@ -48,6 +48,12 @@ def ensembles(comparison: Comparison) -> dict[Column, Cell]:
         cells = {row.label: cell for row, cell in comparison.whole_cells(column).items() if cell.records[0].tuning}
         if not cells:
             continue
+        most = max(cell.records[0].train_size for cell in cells.values())  # of a learning curve, only the top counts
+        cells = {
+            label: cell
+            for label, cell in cells.items()
+            if "train_size" not in cell.records[0].settings or cell.records[0].train_size == most
+        }
         cells = dict(zip(cells, on_shared_repeats(list(cells.values())), strict=True))
         usual = on_commonest_folds(cells.values())
         cells = {label: cell for label, cell in cells.items() if cell.held_out == usual.held_out}

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from mil_bench.common.text import slug
 from mil_bench.report.cells import Comparison, Row
-from mil_bench.report.collect import assignments, grouped
+from mil_bench.report.collect import assignments
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import said, when
 
 FEW = 3  # so many variants and settings of one model can stay in the main comparison without swamping it

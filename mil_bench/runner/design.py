@@ -111,6 +111,8 @@ def describe_design(dataset: Dataset) -> dict[str, Any]:
         design["shared_groups"] = shared
     if dataset.rows:
         design["rows"] = asdict(dataset.rows)
+    if dataset.external and dataset.external.rows:
+        design["external_rows"] = asdict(dataset.external.rows)
     if dataset.scores_validation:
         design["scores_validation"] = True
     if dataset.unknown_in_split:

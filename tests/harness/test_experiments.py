@@ -123,6 +123,7 @@ def test_each_encoder_and_label_column_has_its_own_in_the_external_cohort():
     labels = {record.dataset.name: record.external.labels for record in records}
     assert labels["cohort.A_mut.blind"] == [0, 0, 1, 1] * 3
     assert labels["cohort.B_mut.sharp"] == [0, 0, 1, 1, 1, 1, 0, 0, 0, 0]
+    assert records[-1].design["external_rows"]["listed"] == 12
     with pytest.raises(mil_bench.InputError, match="the same encoders"):
         run(test_features="sharp", **common)
     with pytest.raises(mil_bench.InputError, match="a column for each"):
@@ -279,7 +280,10 @@ def test_the_best_epoch_has_the_best_merit_and_of_those_the_lowest_loss():
 def test_select_metric_chooses_the_epoch_that_is_reported_and_saved():
     write_cohort()
     common = {"features": "blind", "select": "val", "epochs": 10, "lr": 0.02, "folds": 3}
-    by_loss, by_auc = run(**common), run(select_metric="AUC", test="cohort.csv", accept="shared-patients", **common)
+    by_loss, by_auc = (
+        run(**common),
+        run(select_metric="AUC", test="cohort.csv", accept="shared-patients,shared-bags", **common),
+    )
     assert [record.epoch for record in by_loss] != [record.epoch for record in by_auc]
     for record in by_auc:
         merits, external = record.history["validation_merit"], record.external

@@ -12,6 +12,7 @@ import mil_bench
 from mil_bench.cli import main
 from mil_bench.common.errors import InputError
 from mil_bench.data.readers import read_file
+from mil_bench.metrics import instance_auc
 from mil_bench.settings.reading import ReadOptions
 
 IDS = [f"s{index:02}" for index in range(12)]
@@ -64,10 +65,11 @@ def test_unknown_patches_are_never_scored_as_negative():
         Path(f"truth/{name}.npy").unlink()
     save("truth", {"s03": [np.nan, 1, 0, 0]})
     dataset = read(instance_labels="truth")
-    assert truth_of(dataset)[:4] == [[-1] * 4, [-1] * 4, TRUTH[2], [-1] * 4]
-    assert "of the 4 bags with both kinds of patch; 3 bags lack" in dataset.describe()
+    assert truth_of(dataset)[:4] == [[-1] * 4, [-1] * 4, TRUTH[2], [-1, 1, 0, 0]]
+    assert instance_auc(np.array([9, 2, 1, 1]), dataset.instance_labels[3:4]) == 1
+    assert "of the 5 bags with both kinds of patch; 3 bags lack" in dataset.describe()
     joined = truth_of(read(instance_labels="truth", bag_per_group=True))
-    assert (joined[1], joined[5]) == ([-1] * 8, TRUTH[5] + TRUTH[11])
+    assert (joined[1], joined[5]) == ([-1] * 4 + TRUTH[7], TRUTH[5] + TRUTH[11])
 
 
 def test_one_message_names_all_labels_that_do_not_fit():

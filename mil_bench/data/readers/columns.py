@@ -25,7 +25,7 @@ ROLE_NAMES = {
     ],
 }
 INSTANCE_LABEL_NAMES = name_keys("instance_label instance_labels inst_label patch_label tile_label")
-FILE_NAMES = name_keys("path file file_name file_path features feature_file feature_path features_path")
+FILE_NAMES = name_keys("path file file_name file_path features embeddings feature_file feature_path features_path")
 SLIDE_PATH_NAMES = name_keys("slide_path wsi_path h5_path pt_path")
 SPLIT_NAMES = name_keys("split set subset partition")
 _ROLE_KEYS = frozenset().union(*(rank for ranks in ROLE_NAMES.values() for rank in ranks))

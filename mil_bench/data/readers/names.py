@@ -2,11 +2,11 @@
 
 import re
 
-SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
+SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy", ".npz")
 # Ids contain dots, so only an ending that is known comes off.
 _ENDINGS = (
     r"\.(?:svs|ndpi|qptiff?|tiff?|tf[28]|btf|mrxs|scn|vms|vmu|vsi|bif|czi|dcm|i2?syntax|sdpc|kfb|svslide|zarr|afi"
-    r"|nd2|lif|jp2|png|jpe?g|h5|hdf5|pth?|npy|csv)"
+    r"|nd2|lif|jp2|png|jpe?g|h5|hdf5|pth?|np[yz]|csv)"
 )
 _ENDING = re.compile(rf"(\.ome)?{_ENDINGS}$", re.IGNORECASE)
 

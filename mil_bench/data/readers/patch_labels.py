@@ -95,12 +95,11 @@ def with_patch_labels(dataset: Dataset, options: ReadOptions) -> Dataset:
             raise InputError(f"The patch labels in {options.instance_labels} {problem}. Save {_CODING}.")
         return noted(None, f"the patch labels are not used: they {problem}")
 
-    # The instance AUC ranks all the patches of a bag, so a bag with an unknown one stays out of it.
-    labels = [np.full(len(bag), UNKNOWN) if UNKNOWN in bag else bag for bag in dataset.instance_labels]
+    labels = dataset.instance_labels
     unknown = sum(UNKNOWN in bag for bag in labels)
     mixed = sum(0 in bag and 1 in bag for bag in labels)
     if not mixed:
-        return noted(None, f"the patch labels are not used: no bag has both 0 and 1 and no other. They take {_CODING}")
+        return noted(None, f"the patch labels are not used: no bag has both 0 and 1. They take {_CODING}")
     note = f"patch labels, never trained on: the instance AUC is of the {mixed:,} bags with both kinds of patch"
     if unknown:
         note += f"; {unknown:,} bags lack some or all of theirs"

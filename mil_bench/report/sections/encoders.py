@@ -6,9 +6,9 @@ from itertools import combinations
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.cells import Column, Comparison
-from mil_bench.report.collect import grouped
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section, Table
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import joined
 from mil_bench.report.scores import by_row, score_table, with_divergence
 from mil_bench.report.sections.intervals import OVER_FOLDS, paired_difference

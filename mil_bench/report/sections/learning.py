@@ -9,11 +9,12 @@ import numpy as np
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
 from mil_bench.report.cells import Column, Comparison
-from mil_bench.report.collect import collect, grouped
+from mil_bench.report.collect import collect
 from mil_bench.report.context import Context
 from mil_bench.report.document import Picture, Section
 from mil_bench.report.figures.learning import learning_curves
 from mil_bench.report.figures.style import looks
+from mil_bench.report.grouping import grouped
 from mil_bench.report.references import figure_caption
 from mil_bench.report.scores import score_entry, score_table
 from mil_bench.store.record import Record

@@ -1,5 +1,7 @@
 """A paragraph for a paper's methods, and the references that it needs."""
 
+from typing import Any
+
 from mil_bench.report import captions, cohorts
 from mil_bench.report.bibliography import Bibliography
 from mil_bench.report.cells import Column, Comparison
@@ -11,17 +13,23 @@ from mil_bench.report.render.escape import latex, markdown
 from mil_bench.settings.protocols import PROTOCOLS
 
 
+def _account(name: str, rows: dict[str, Any], bags: int) -> str:
+    used = rows["listed"] - sum(rows["left_out"].values())
+    text = f"{name}: of {rows['listed']:,} {rows['unit']} listed, {used:,} were used"
+    text += when(used != bags, f", as {bags:,} bags")
+    reasons = [f"{number:,} {reason}" for reason, number in rows["left_out"].items() if number]
+    return text + when(reasons, f"; we left out {listed(reasons)}") + "."
+
+
 def _accounts(main: Comparison, column: Column) -> list[str]:
     """What became of every entry of the dataset's table, and of the names in its split."""
     samples = [cell.records[0] for cell in main.down(column) if cell]
     newest = max(samples, key=lambda record: ("rows" in record.design, record.asked, record.finished, record.key))
     sentences = []
     if rows := newest.design.get("rows"):
-        used = rows["listed"] - sum(rows["left_out"].values())
-        text = f"{column.label}: of {rows['listed']:,} {rows['unit']} listed, {used:,} were used"
-        text += when(used != newest.dataset.bags, f", as {newest.dataset.bags:,} bags")
-        reasons = [f"{number:,} {reason}" for reason, number in rows["left_out"].items() if number]
-        sentences.append(text + when(reasons, f"; we left out {listed(reasons)}") + ".")
+        sentences.append(_account(column.label, rows, newest.dataset.bags))
+    if (rows := newest.design.get("external_rows")) and newest.external:
+        sentences.append(_account(f"Its external cohort {newest.external.name}", rows, len(newest.external.bags)))
     if unknown := newest.design.get("unknown_in_split"):
         sentences.append(f"From the split of {column.label} we left out {count(unknown, 'name')} that no used bag has.")
     return sentences
