@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from mil_bench.batches.batch import NO_CLASSES, Bag, Batch
 from mil_bench.batches.layout import Layout, join
 from mil_bench.batches.objective import CROSS_ENTROPY, Objective
-from mil_bench.batches.reading import OnDisk
+from mil_bench.batches.reading import Deferred
 
 BATCH_INSTANCES = 16_384  # the most that a batch holds when padded, unless one bag is larger
 _BATCH_BAGS = 32
@@ -66,7 +66,7 @@ class BagSet:
         return self.labels
 
     @property
-    def _on_disk(self) -> bool:
+    def _is_deferred(self) -> bool:
         return callable(self.bags[0].source)
 
     def subset(self, indices: np.ndarray) -> "BagSet":
@@ -101,14 +101,17 @@ class BagSet:
     def _cut_step(self, step: np.ndarray) -> list[np.ndarray]:
         return self._cut(step.reshape(1, -1) if self.objective.couples_bags else step, 4 * _BATCH_BAGS)
 
-    def _expect(self, batches: Iterable[np.ndarray]) -> None:
-        if isinstance(first := self.bags[0].source, OnDisk):
-            sources = [self.bags[index].source for batch in batches for index in batch]
-            first.reader.expect(source.index for source in sources if isinstance(source, OnDisk))
+    def _sources(self, batches: Iterable[np.ndarray]) -> Iterator[Any]:
+        return (self.bags[index].source for batch in batches for index in batch)
 
-    def expect_steps(self, steps: Sequence[np.ndarray]) -> None:
-        """Start reading the bags that `pieces` will need, if they are on disk."""
-        self._expect(batch for step in steps for batch in self._cut_step(step))
+    def sources_of(self, step: np.ndarray) -> Iterator[Any]:
+        """Those that `pieces` will need, in its order."""
+        yield from self._sources(self._cut_step(step))
+
+    def expect(self, sources: Iterable[Any]) -> None:
+        """Start reading these, if the bags are not at hand."""
+        if isinstance(first := self.bags[0].source, Deferred):
+            first.supply.expect(sources)
 
     def pieces(self, step: np.ndarray, epoch: int) -> Iterator[tuple[Batch, float]]:
         """One training step as labelled batches that fit in memory, each with its share of the step's bags."""
@@ -123,7 +126,7 @@ class BagSet:
         return self._cut(np.arange(len(self))[:, None], _BATCH_BAGS)
 
     def _chunk(self, number: int) -> Batch:
-        if self._on_disk:
+        if self._is_deferred:
             return self.batch(self._chunks[number])
         if number not in self._kept:
             self._kept[number] = self.batch(self._chunks[number])
@@ -131,7 +134,7 @@ class BagSet:
 
     def batches(self) -> Iterator[Batch]:
         """Every bag once, without labels, smallest first. `by_bag` and `by_instance` restore the order."""
-        self._expect(self._chunks)
+        self.expect(self._sources(self._chunks))
         return map(self._chunk, range(len(self._chunks)))
 
     @cached_property
@@ -154,7 +157,7 @@ class BagSet:
         def run(number: int, _: Tensor) -> Tensor:  # the tensor tells `checkpoint` whose random state to keep
             return function(self._chunk(number))
 
-        recompute = torch.is_grad_enabled() and (self._on_disk or self.layout.total > _RECOMPUTE_ABOVE)
-        self._expect(self._chunks)
+        recompute = torch.is_grad_enabled() and (self._is_deferred or self.layout.total > _RECOMPUTE_ABOVE)
+        self.expect(self._sources(self._chunks))
         call = partial(checkpoint, run, use_reentrant=False) if recompute else run
         return self.by_bag([call(number, self.layout.lengths) for number in range(len(self._chunks))])

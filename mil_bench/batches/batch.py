@@ -43,7 +43,7 @@ class CacheBudget:
 @dataclass(eq=False)
 class Bag:
     size: int
-    source: Tensor | SparseRows | Callable[[], Tensor]  # a callable reads the bag from disk when it is needed
+    source: Tensor | SparseRows | Callable[[], Tensor]  # a callable fetches the bag when it is needed
     cache_budget: CacheBudget = field(default_factory=CacheBudget)
     memo: dict[Hashable, tuple[Tensor, ...]] = field(default_factory=dict)
     coordinates: Callable[[], np.ndarray | None] = lambda: None

@@ -27,6 +27,8 @@ class Bags(ABC):
     sizes: np.ndarray  # instances in each bag
     width: int
     fingerprint: str  # a hash of the values, whatever form they were stored in
+    precision = "float32"  # or "float16" or "bfloat16", if that holds every value exactly
+    in_files = False  # whether asking for a bag reads a file
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -37,6 +39,19 @@ class Bags(ABC):
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[index] for index in range(len(self)))
+
+    def stored(self, index: int, rows: np.ndarray | None = None) -> np.ndarray:
+        """The same values as `self[index]`, or these rising rows of them, by the quickest way. It may give float16."""
+        return self[index] if rows is None else self[index][rows]
+
+    @property
+    def stored_bytes(self) -> np.ndarray:
+        """Of each bag, in its `precision`."""
+        return self.sizes * self.width * (4 if self.precision == "float32" else 2)
+
+    def identity(self, index: int) -> str:
+        """Bags that share it, in any dataset, have the same values and precision."""
+        return f"{self.fingerprint} {index} {self.precision}"
 
 
 def bag_digest(bag: np.ndarray) -> str:

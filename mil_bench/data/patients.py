@@ -14,6 +14,19 @@ class JoinedBags(Bags):
         self.whole, self.members, self.width = whole, members, whole.width
         self.sizes = np.array([whole.sizes[own].sum() for own in members])
         self.fingerprint = digest([whole.fingerprint, [own.tolist() for own in members]])
+        self.precision, self.in_files = whole.precision, whole.in_files
+
+    def identity(self, index: int) -> str:
+        return digest([self.whole.identity(member) for member in self.members[index]], 32)
+
+    def stored(self, index: int, rows: np.ndarray | None = None) -> np.ndarray:
+        members = self.members[index]
+        if rows is None:
+            return np.concatenate([self.whole.stored(member) for member in members])
+        ends = np.cumsum(self.whole.sizes[members])
+        by_slide = np.split(rows, np.searchsorted(rows, ends[:-1]))
+        parts = zip(members, by_slide, ends - self.whole.sizes[members], strict=True)
+        return np.concatenate([self.whole.stored(member, own - start) for member, own, start in parts if len(own)])
 
     def __getitem__(self, index: int) -> np.ndarray:
         return np.concatenate([self.whole[member] for member in self.members[index]])

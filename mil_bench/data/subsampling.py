@@ -13,6 +13,13 @@ class SubsampledBags(Bags):
         self.whole, self.most, self.seed = whole, most, seed
         self.sizes, self.width = np.minimum(whole.sizes, most), whole.width
         self.fingerprint = digest([whole.fingerprint, most, seed])
+        self.precision, self.in_files = whole.precision, whole.in_files
+
+    def identity(self, index: int) -> str:
+        return f"{self.whole.identity(index)} {self.most} {self.seed}"
+
+    def stored(self, index: int, rows: np.ndarray | None = None) -> np.ndarray:
+        return self.whole.stored(index, self.kept(index) if rows is None else self.kept(index)[rows])
 
     def kept(self, index: int) -> np.ndarray:
         """The rows that stay, in their own order. They depend on the bag's size, not on its place in the dataset."""
@@ -20,7 +27,7 @@ class SubsampledBags(Bags):
         return np.sort(np.random.default_rng([self.seed, size]).permutation(size)[: self.most])
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self.whole[index][self.kept(index)]
+        return self.stored(index).astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)

@@ -82,5 +82,7 @@ class Cell:
     def job(self, fold: Fold) -> Job:
         dataset, training = self.cohort.seen, replace(self.training, seed=fold.seed)
         epochs = training.timed_epochs or training.recipe.epochs
-        cost = expected_seconds(self.model.name, dataset, len(fold.split.train), epochs)
+        cost = expected_seconds(
+            self.model.name, dataset, len(fold.split.train), epochs, training.recipe.sample_instances
+        )
         return Job(self.record(fold), self.code, self.options, dataset, fold.split, training, cost, self.keep_models)

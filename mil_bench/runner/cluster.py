@@ -62,6 +62,8 @@ class ClusterWorkers(Workers):
         return len(self.client.nthreads()) or 1
 
     def attempt(self, jobs: list[Job]) -> Outcomes:
+        machines = Counter(address.rpartition(":")[0] for address in self.client.nthreads())
+        jobs = [replace(job, workers_on_machine=max(machines.values(), default=1)) for job in jobs]
         return run_on_cluster(self.client, jobs, self.device, self.timeout)
 
 

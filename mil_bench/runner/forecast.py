@@ -25,14 +25,15 @@ def _stored_timings() -> dict[str, dict[str, tuple[float, float]]]:
     return timings
 
 
-def expected_seconds(model: str, dataset: Dataset, bags: int, epochs: int) -> float:
+def expected_seconds(model: str, dataset: Dataset, bags: int, epochs: int, sample: int | None = None) -> float:
     """For a fold of so many training bags, by the timed dataset of the nearest bag size. A new model is the median."""
     timed, growth = dataset.name, 1.0
     if timed not in _stored_timings():
         listings = [catalogue()[name] for name in _stored_timings() if name in catalogue()]
         ratios = {each.name: float(dataset.bags.sizes.mean()) * each.bags / each.instances for each in listings}
         timed, growth = min(ratios.items(), key=lambda pair: abs(math.log(pair[1])))
-    seconds = {name: setup + epochs * epoch for name, (setup, epoch) in _stored_timings()[timed].items()}
+    trained = float(dataset.bags.sizes.clip(max=sample).sum() / dataset.bags.sizes.sum()) if sample else 1.0
+    seconds = {name: setup + trained * epochs * epoch for name, (setup, epoch) in _stored_timings()[timed].items()}
     return bags * max(growth, 1.0) * (seconds.get(model) or median(seconds.values()))
 
 

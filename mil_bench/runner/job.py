@@ -21,11 +21,14 @@ from mil_bench.data.splits import Split
 from mil_bench.prediction.fitted import keep
 from mil_bench.prediction.saving import to_bytes
 from mil_bench.registry.entry import Entry
+from mil_bench.runner.process import stay_despite_growth
 from mil_bench.runner.shipping import Shipment, received
 from mil_bench.store.record import Record
 from mil_bench.training.devices import environment, fault_of
 from mil_bench.training.fold import FoldSettings, as_stored, record_fields, train_fold
 from mil_bench.training.memory import keep_freed_memory, peak_mb, release_memory, reset_peak
+from mil_bench.training.shared_copy import SharedCopy
+from mil_bench.training.supply import Residence
 
 TIMED_OUT = "it was stopped by --timeout"
 _NO_DEVICE_MEMORY = re.compile(r"(CUDA|MPS).*out of memory|_ALLOC_FAILED")
@@ -45,6 +48,9 @@ class Job:
     settings: FoldSettings
     cost: float  # the seconds that it is expected to take; see forecast.py
     keep_model: bool = False
+    room: int | None = None  # the bytes of features that its worker may keep on its device; None leaves that to it
+    shared: SharedCopy | None = None
+    workers_on_machine: int = 1
 
     def completed(self, **fields: Any) -> Record:
         return replace(self.record, finished=now(), **fields)
@@ -82,14 +88,22 @@ def warm_up() -> None:
     gc.freeze()
 
 
+@cache
+def _kept_on(device: torch.device) -> dict[str, torch.Tensor]:
+    """The features that this worker keeps from one fold to the next."""
+    return {}
+
+
 def _run(job: Job, entry: Entry, device: torch.device) -> tuple[dict[str, Any], tuple[bytes, bytes] | None]:
     """The record's fields, and the saved model if it is wanted. An external cohort is scored as `predict` would."""
     build = partial(entry.create, **job.options)
+    is_at_hand = device.type == "cpu" and not job.dataset.bags.in_files
+    residence = Residence(job.room, job.shared, job.workers_on_machine, {} if is_at_hand else _kept_on(device))
     if job.settings.timed_epochs:  # first a short fold, which loads libraries and compiles kernels
         short = replace(job.settings, recipe=replace(job.settings.recipe, epochs=1))
-        train_fold(build, job.dataset, job.split, short, device)
+        train_fold(build, job.dataset, job.split, short, device, residence=residence)
         idle = reset_peak(device)
-    trained = train_fold(build, job.dataset, job.split, job.settings, device)
+    trained = train_fold(build, job.dataset, job.split, job.settings, device, residence=residence)
     fields = record_fields(trained, job.dataset, job.split, job.settings.protocol)
     if job.settings.timed_epochs and not math.isnan(growth := peak_mb(device) - idle):
         fields["environment"] = {"peak_mb": round(growth, 1)}
@@ -125,7 +139,11 @@ def execute(job: Job, device: torch.device | str, workers: int) -> Outcome:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     began, device = time.perf_counter(), torch.device(device)
+    if device.type != "cpu":
+        stay_despite_growth()
     outcome = _attempt(job, device, workers)
+    if outcome.out_of_memory:
+        _kept_on(device).clear()
     release_memory()
     # After an illegal access or a failed assertion in a kernel, CUDA refuses all further work of the process.
     broken = bool(outcome.record.error and fault_of(device))

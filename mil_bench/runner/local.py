@@ -1,12 +1,14 @@
 """Folds on this machine's cores or GPUs."""
 
 import logging
+import math
 import time
 import warnings
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
 
 import joblib
 import torch
@@ -16,38 +18,73 @@ from mil_bench.runner.job import Job, Outcome, Running, execute, timed_out
 from mil_bench.runner.process import load, new_worker
 from mil_bench.runner.workers import Outcomes, Workers
 from mil_bench.training.devices import fault_of
+from mil_bench.training.memory import WORKING_BYTES, free_bytes, room_in
+from mil_bench.training.placement import SCALED_ONCE_BYTES
+from mil_bench.training.shared_copy import shared_copy
 
 WORKERS_PER_GPU, TRIES = 4, 2
 POLL_SECONDS = 0.25
 DIED_TWICE = "its worker died twice. If memory ran out, try fewer --jobs or --max-instances"
+Answer = TypeVar("Answer")
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+def workers_for_gpu(free: int, cohort: int) -> int:
+    """As many as can each keep the cohort there. A far larger one is streamed, which more workers do faster."""
+    possible = range(WORKERS_PER_GPU, 0, -1)
+    if cohort > 2 * free:
+        return next((count for count in possible if free / count >= WORKING_BYTES), 1)
+    return next((count for count in possible if room_in(free / count) >= cohort), 1)
+
+
+@dataclass
 class LocalWorkers(Workers):
     devices: list[torch.device]
-    wanted: int | None = None  # by default one a core, or four a GPU
+    wanted: int | None = None  # by default one a core, or up to four a GPU
     timeout: float | None = None
+    per_gpu: int = WORKERS_PER_GPU
 
     def count(self) -> int:
         cores = joblib.cpu_count(only_physical_cores=True)
-        usual = cores if self.devices[0].type == "cpu" else min(cores, WORKERS_PER_GPU * len(self.devices))
+        usual = cores if self.devices[0].type == "cpu" else min(cores, self.per_gpu * len(self.devices))
         return int(self.wanted or usual)
 
+    def _divide_gpus(self, cohort: int, jobs: int) -> int:
+        """Choose the number of workers for a cohort of so many bytes, and return the room that each has for it."""
+        self.per_gpu = WORKERS_PER_GPU
+        if cohort <= SCALED_ONCE_BYTES:  # not worth starting a process to ask
+            return SCALED_ONCE_BYTES
+        free = min(_in_a_worker(free_bytes, device) for device in self.devices)
+        self.per_gpu = workers_for_gpu(free, cohort)
+        return room_in(free / math.ceil(min(self.count(), jobs) / len(self.devices)))
+
     def attempt(self, jobs: list[Job]) -> Outcomes:
-        return run_locally(jobs, self.devices, self.count(), self.timeout)
+        cohorts = list({job.dataset.bags.fingerprint: job.dataset.bags for job in jobs}.values())
+        largest = max(int(bags.stored_bytes.sum()) for bags in cohorts)
+        room = self._divide_gpus(largest, len(jobs)) if self.devices[0].type == "cuda" else None
+        streamed = [bags for bags in cohorts if bags.in_files and bags.stored_bytes.sum() > (room or 0)]
+        with shared_copy(streamed) as shared:
+            if shared and self.devices[0].type == "cpu":
+                room = 0
+            jobs = [replace(job, room=room if job.room is None else job.room, shared=shared) for job in jobs]
+            yield from run_locally(jobs, self.devices, self.count(), self.timeout)
+
+
+def _in_a_worker(question: Callable[[torch.device], Answer], device: torch.device) -> Answer:
+    """So that this process holds none of the GPU's memory, nor the only context that it may allow."""
+    worker = new_worker()
+    try:
+        return cast(Answer, worker.submit(question, device).result())
+    finally:
+        worker.end()
 
 
 def fault_in_a_worker(device: torch.device) -> str:
-    """`fault_of`, so that this process holds none of the GPU's memory, nor the only context that it may allow."""
-    worker = new_worker()
     try:
-        return str(worker.submit(fault_of, device).result())
+        return _in_a_worker(fault_of, device)
     except BrokenProcessPool:
         return "it killed the process that tried it"
-    finally:
-        worker.end()
 
 
 def run_locally(jobs: list[Job], devices: list[torch.device], workers: int, timeout: float | None = None) -> Outcomes:
@@ -64,7 +101,7 @@ def run_locally(jobs: list[Job], devices: list[torch.device], workers: int, time
     starting: dict[Future[Any], int] = {worker.ready: slot for slot, worker in enumerate(pool)}
     running: dict[Future[Any], tuple[int, Job, int, float]] = {}  # slot, job, attempt, and when it began
 
-    def replace(slot: int) -> None:
+    def renew(slot: int) -> None:
         pool[slot].end()
         pool[slot] = new_worker()
 
@@ -72,7 +109,7 @@ def run_locally(jobs: list[Job], devices: list[torch.device], workers: int, time
         try:
             return pool[slot].submit(*call)
         except BrokenProcessPool:
-            replace(slot)
+            renew(slot)
             return pool[slot].submit(*call)
 
     def prepare(slot: int) -> None:
@@ -103,7 +140,7 @@ def run_locally(jobs: list[Job], devices: list[torch.device], workers: int, time
                 else:
                     outcome = Outcome(job.completed(error=DIED_TWICE), traceback=str(error))
                 if outcome and outcome.broke_device:
-                    replace(slot)
+                    renew(slot)
                 if outcome:
                     yield outcome
                 prepare(slot)
@@ -113,7 +150,7 @@ def run_locally(jobs: list[Job], devices: list[torch.device], workers: int, time
                 seconds = time.monotonic() - began
                 if timeout and seconds > timeout:
                     del running[future]
-                    replace(slot)
+                    renew(slot)
                     yield timed_out(job, timeout)
                     prepare(slot)
                 else:

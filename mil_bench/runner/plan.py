@@ -31,6 +31,8 @@ def _recipe(spec: Spec, dataset: Dataset) -> Recipe:
         no_steps = setting.needs_gradient_steps and not spec.entry.traits.gradient_steps
         if other_task or no_steps:
             idle[name] = setting.default
+    if (spec.recipe.sample_instances or 0) >= dataset.bags.sizes.max():
+        idle["sample_instances"] = None
     if not dataset.sparse and "rescale" not in spec.info.options:
         idle["rescale"] = False
     return replace(spec.recipe, **idle)

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from importlib import import_module
 
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 
@@ -30,6 +30,11 @@ def _follow_parent(parent: int) -> None:
 def load() -> None:
     """Done when a fold could start at once. Between folds, loky may begin a new process with nothing loaded."""
     import_module("mil_bench.runner.job").warm_up()
+
+
+def stay_despite_growth() -> None:
+    """loky replaces a worker that has grown by 300 MB. On a GPU all do, and would lose the features there."""
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
 
 
 class Worker(ProcessPoolExecutor):

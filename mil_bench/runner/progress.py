@@ -17,7 +17,8 @@ from mil_bench.runner.forecast import Forecast
 from mil_bench.runner.job import Job, Outcome, Running
 from mil_bench.store.record import Place, Purpose, Record
 
-LONG_SECONDS = 60
+LONG_SECONDS, VERY_LONG_SECONDS = 60, 900
+USUAL_SAMPLE = 512
 OVERDUE_SECONDS, OVERDUE_FACTOR = 60, 10  # a fold is overdue beyond both: this long, and this many times its forecast
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,11 @@ def _fold_name(record: Record) -> str:
     return f"{record.dataset.name} {model} repeat {record.repeat} fold {record.fold}"
 
 
+def _could_sample(job: Job) -> bool:
+    is_training = job.record.purpose is not Purpose.TIMING and "sample_instances" not in job.record.settings
+    return is_training and bool(job.dataset.bags.sizes.mean() > 4 * USUAL_SAMPLE)
+
+
 class RunProgress:
     def __init__(self, jobs: list[Job], workers: Callable[[], int], log_file: Path, quiet: bool) -> None:
         self.workers = workers
@@ -63,6 +69,11 @@ class RunProgress:
             self.console.print(
                 f"Expect about {roughly(seconds)} on {workers} {'worker' if workers == 1 else 'workers'}, if each is "
                 "as fast as a core of a recent server. The first folds will correct that."
+            )
+        if seconds > VERY_LONG_SECONDS and any(map(_could_sample, self.forecast.waiting.values())):
+            self.console.print(
+                f"These bags are large. --sample-instances {USUAL_SAMPLE} trains on a fresh sample at every step, "
+                "which is many times quicker. Scores still come from whole bags, but a small lesion may be missed."
             )
         self.bar.start()
         return self

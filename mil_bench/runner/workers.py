@@ -4,6 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 
 from mil_bench.runner.job import Job, Outcome, Running
 
@@ -22,7 +23,7 @@ class Workers(ABC):
         """Outcomes as they finish, and word of the folds that are running. Closing this ends them."""
 
     def train(self, jobs: list[Job]) -> Outcomes:
-        """A fold that runs out of a GPU's memory is tried again at the end, when it has the device to itself."""
+        """A fold that runs out of a GPU's memory is tried again at the end, alone and with no features kept there."""
         by_place = {job.record.place: job for job in jobs}
         again = []
         with closing(self.attempt(jobs)) as outcomes:
@@ -34,4 +35,4 @@ class Workers(ABC):
         if again:
             log.warning("%d of the folds ran out of the device's memory. Trying each alone.", len(again))
         for job in again:
-            yield from self.attempt([job])
+            yield from self.attempt([replace(job, room=0)])

@@ -37,6 +37,12 @@ class Training(Settings):
     survival_loss: str = setting(
         "hazards", one_of(["hazards", "cox"]), "discrete hazards, or Cox's loss", task="survival", changes_cost=False
     )
+    sample_instances: int | None = setting(
+        None,
+        whole(1),
+        "train on a fresh sample of each larger bag at every step; evaluation sees whole bags",
+        needs_gradient_steps=True,
+    )
     precision: str = setting(
         "float32",
         one_of(["float32", "bf16"]),

@@ -25,6 +25,7 @@ from mil_bench.settings.recipe import Recipe
 from mil_bench.tasks import TASKS, Task
 from mil_bench.training.devices import repeatably, synchronize
 from mil_bench.training.placement import place_dataset
+from mil_bench.training.supply import Residence
 from mil_bench.training.trainer import Trace, prepare, seeded, train_epochs
 
 
@@ -82,6 +83,7 @@ def train_fold(
     settings: FoldSettings,
     device: torch.device,
     after_epoch: Callable[[], object] | None = None,
+    residence: Residence | None = None,
 ) -> Trained:
     """Reads no label of a test bag."""
     began = time.perf_counter()
@@ -98,7 +100,7 @@ def train_fold(
         model = build(dataset.bags.width, task.width)
         stack.enter_context(imports_of(model))
         bags = replace(
-            place_dataset(dataset, scaling, device, traits_of(model).max_instances),
+            place_dataset(dataset, scaling, device, traits_of(model).max_instances, residence or Residence()),
             objective=objective_for(model, task),
         )
         train, validation = (
@@ -119,7 +121,8 @@ def train_fold(
             validation_merit=validation_merit if settings.select_metric else None,
             patience=settings.patience,
             most_epochs=settings.timed_epochs,
-            curves=settings.curves,
+            # Scoring whole test bags after every epoch would cost more than training on samples does.
+            curves=settings.curves and (settings.protocol.picks_on_test or not settings.recipe.sample_instances),
             keep_instance_scores=dataset.instance_labels is not None,
             after_epoch=after_epoch,
         )

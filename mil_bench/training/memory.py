@@ -1,7 +1,8 @@
-"""The memory of a worker: keeping it between steps, giving it back between folds, and measuring its peak."""
+"""The memory of a worker: how much features may take, keeping it between steps, and measuring its peak."""
 
 import ctypes
 import gc
+import math
 import platform
 import re
 from contextlib import suppress
@@ -11,6 +12,26 @@ from pathlib import Path
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+WORKING_BYTES, WORKING_SHARE = 3 * 2**30, 0.2  # of its part of a GPU, a worker leaves the larger of these to its model
+OWN_BYTES = 2**30  # the features that a process keeps on any other device
+
+
+def free_bytes(device: torch.device) -> int:
+    """Of a CUDA GPU, with what torch holds there for this process and does not use."""
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + unused
+
+
+def room_in(part: float) -> int:
+    """For features, in a worker's part of a GPU's memory."""
+    return max(0, int(part - max(WORKING_BYTES, WORKING_SHARE * part)))
+
+
+def room_for_features(device: torch.device, held: int, workers: int) -> int:
+    """For one of a machine's workers, which take its GPUs in turn. It already holds some bytes of features."""
+    if device.type != "cuda":
+        return OWN_BYTES
+    return room_in((free_bytes(device) + held) / math.ceil(workers / torch.cuda.device_count()))
 
 
 @cache

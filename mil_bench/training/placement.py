@@ -1,4 +1,4 @@
-"""Scaled bags on the device: sparse, dense, or left on disk when they are too large to keep."""
+"""A fold's bags on the device. Small or sparse data is scaled once, and any other as it is used."""
 
 from dataclasses import replace
 from functools import cache, partial
@@ -9,17 +9,13 @@ from scipy import sparse
 
 from mil_bench.batches.bagset import BATCH_INSTANCES, BagSet
 from mil_bench.batches.batch import Bag, CacheBudget, SparseRows
-from mil_bench.batches.reading import OnDisk, ReadAhead
+from mil_bench.batches.reading import Deferred
 from mil_bench.data.dataset import Bags, Dataset, MemoryBags
 from mil_bench.data.scaling import Scaling
+from mil_bench.training.supply import FoldSupply, Residence
 
-RESIDENT_BYTES = 2**30
-
-
-def _dense(bags: Bags, scaling: Scaling, index: int) -> np.ndarray:
-    """A copy that torch may own."""
-    scaled = scaling.apply(bag := bags[index])
-    return bag.copy() if scaled is bag else np.ascontiguousarray(scaled)
+SCALED_ONCE_BYTES = 2**28  # up to here, in float32, each fold has a scaled copy of its own
+SPARSE_BYTES = 2**30  # up to here, sparse feature files are multiplied as sparse
 
 
 def _sparse(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> SparseRows:
@@ -33,19 +29,27 @@ def _sparse(bags: Bags, index: int, scaling: Scaling, device: torch.device) -> S
     )
 
 
-def place_dataset(dataset: Dataset, scaling: Scaling, device: torch.device, largest_bag: int | None = None) -> BagSet:
-    """All the bags, without labels. A model with a `largest_bag` gets batches of no more instances than that."""
-    bags = dataset.bags
-    resident = 4 * bags.width * int(bags.sizes.sum()) <= RESIDENT_BYTES
-    cache_budget, reader = CacheBudget(), ReadAhead(partial(_dense, bags, scaling), 4 * bags.width * bags.sizes)
+def place_dataset(
+    dataset: Dataset,
+    scaling: Scaling,
+    device: torch.device,
+    largest_bag: int | None = None,
+    residence: Residence | None = None,
+) -> BagSet:
+    """All the bags, without labels. A model with a `largest_bag` gets batches of no more instances than that.
+
+    Without a `residence`, no bag is kept for later.
+    """
+    bags, cache_budget = dataset.bags, CacheBudget()
+    nbytes = 4 * bags.width * int(bags.sizes.sum())
+    supply = FoldSupply(bags, scaling, device, residence or Residence(room=0))
 
     def placed(index: int) -> Bag:
-        source: SparseRows | OnDisk | torch.Tensor
-        if scaling.sparse and (resident or isinstance(bags, MemoryBags)):
+        source: SparseRows | Deferred | torch.Tensor = Deferred(supply, index)
+        if scaling.sparse and (nbytes <= SPARSE_BYTES or isinstance(bags, MemoryBags)):
             source = _sparse(bags, index, scaling, device)
-        else:
-            read = OnDisk(reader, index, device)
-            source = read() if resident else read
+        elif nbytes <= SCALED_ONCE_BYTES:
+            source = Deferred(supply, index)()
         bag = Bag(int(bags.sizes[index]), source, cache_budget)
         bag.slide_sizes = list(dataset.slides[index].values()) if dataset.slides else ()
         if dataset.coordinates:  # which are read only if a model asks for them

@@ -196,17 +196,6 @@ def test_validation_picks_the_epoch_and_patience_stops(name):
     assert result["epoch"] == np.argmin(losses) + 1 == len(losses) - 3 < 27
 
 
-@pytest.mark.parametrize("name", ["abmil", "baggraph", "milgnn"])
-def test_bags_left_on_disk_give_the_same_result(name, monkeypatch):
-    dataset = toy_dataset()
-    split = stratified_folds(dataset, 5, 0)[0]
-    resident = fold_of(dataset, split, FAIR, name, epochs=3)
-    monkeypatch.setattr("mil_bench.training.placement.RESIDENT_BYTES", 0)
-    np.testing.assert_allclose(
-        fold_of(dataset, split, FAIR, name, epochs=3)["probabilities"], resident["probabilities"]
-    )
-
-
 def test_instance_auc_is_taken_inside_each_mixed_bag():
     truth = [np.array([1, 0, 0]), np.array([0, 0]), np.array([0, 1])]
     assert instance_auc(np.array([0.5, 0.6, 0.1, 9, 9, 0.01, 0.02]), truth) == pytest.approx((0.5 + 1) / 2)

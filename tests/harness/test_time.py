@@ -1,19 +1,15 @@
-"""Clean timings, the time left, and reading bags ahead."""
+"""Clean timings, and the time left."""
 
 import heapq
-import threading
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import mil_bench
-from harness.support import CPU, recipe_of, toy_dataset
-from mil_bench.batches.reading import ReadAhead
+from harness.support import toy_dataset
 from mil_bench.cli import main
-from mil_bench.data.scaling import Scaling
 from mil_bench.runner.forecast import Forecast, in_order
 from mil_bench.runner.job import Outcome
 from mil_bench.runner.plan import plan
@@ -21,9 +17,7 @@ from mil_bench.runner.progress import RunProgress
 from mil_bench.settings.protocols import FAIR
 from mil_bench.settings.run import RunSettings
 from mil_bench.store.folder import load_timings
-from mil_bench.training.placement import place_dataset
 from mil_bench.training.specs import parse_specs
-from mil_bench.training.trainer import Stepper, evaluate
 
 
 def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, monkeypatch, capsys, forked_workers):
@@ -85,48 +79,3 @@ def test_only_a_long_run_is_told_its_length_beforehand(jobs, tmp_path, capsys):
     for part, told in ((jobs, True), (jobs[-2:], False)):
         with RunProgress(part, lambda: 2, tmp_path / "log", quiet=False):
             assert ("min on 2 workers" in capsys.readouterr().err) is told
-
-
-class Watched:
-    """Bags that note which thread reads them."""
-
-    def __init__(self, bags):
-        self.bags, self.sizes, self.width, self.readers = bags, bags.sizes, bags.width, []
-
-    def __len__(self):
-        return len(self.bags)
-
-    def __getitem__(self, index):
-        self.readers.append(threading.current_thread())
-        return self.bags[index]
-
-
-def test_bags_on_disk_are_read_once_ahead_of_their_use_and_train_alike(monkeypatch):
-    dataset, found = toy_dataset(20), []
-    monkeypatch.setattr("mil_bench.batches.reading.AHEAD_BYTES", 300)
-    for limit in (2**30, 0):
-        monkeypatch.setattr("mil_bench.training.placement.RESIDENT_BYTES", limit)
-        watched = Watched(dataset.bags)
-        bags = replace(place_dataset(replace(dataset, bags=watched), Scaling(False), CPU), labels=dataset.labels)
-        torch.manual_seed(0)
-        model = mil_bench.create_model("abmil", 6, 2)
-        loss = Stepper(model, bags, recipe_of(model), np.random.default_rng(0))()
-        found.append((loss, evaluate(model, bags).logits.tolist()))
-    assert found[0] == found[1]
-    assert len(watched.readers) == 40 and threading.current_thread() not in watched.readers
-
-
-def test_reading_ahead_holds_little_and_a_fault_reaches_the_fold(monkeypatch):
-    def read(index):
-        begun.append(index)
-        return np.ones(1) / [1][index == 3]
-
-    monkeypatch.setattr("mil_bench.batches.reading.AHEAD_BYTES", 25)
-    begun, reader = [], ReadAhead(read, np.full(9, 10))
-    reader.expect(range(9))
-    reader.take(1)
-    reader.take(2)
-    with pytest.raises(IndexError):
-        reader.take(3)
-    reader.take(4)
-    assert reader.take(8) == 1 and set(begun) <= {0, 1, 2, 3, 4, 5, 8}

@@ -177,6 +177,8 @@ def _survey(paths: Sequence[Path], options: ReadOptions) -> dict[Path, FileFacts
 class FileBags(Bags):
     """Reads a bag from its file each time it is asked for. Building it checks every file, one at a time."""
 
+    in_files = True
+
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
         paths = [path.absolute() for path in paths]
         sound = _survey(paths, options)
@@ -210,6 +212,9 @@ class FileBags(Bags):
     def __getstate__(self) -> dict[str, object]:
         """Workers get the patch labels with the dataset, where they take a quarter of the space."""
         return {**self.__dict__, "instance_labels": None}
+
+    def identity(self, index: int) -> str:
+        return f"{self.digests[index]} {self.precision}"
 
     def _values(self, path: Path) -> np.ndarray:
         features = _read_features(path)[:, self.position_columns :]
