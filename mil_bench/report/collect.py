@@ -10,6 +10,7 @@ from typing import Any
 from mil_bench.catalogue.datasets import DOMAINS, catalogue
 from mil_bench.catalogue.models import pins
 from mil_bench.report.cells import Cell, Column, Comparison, Repeat, Row
+from mil_bench.report.devices import mixed_devices
 from mil_bench.report.ensemble import ensembles
 from mil_bench.report.grouping import Key, grouped
 from mil_bench.report.prose import said, when
@@ -71,6 +72,7 @@ def collect(records: Sequence[Record], naming: Naming | None = None) -> Comparis
             f"The scores of {', '.join(outdated)} are from an earlier revision, and today's code gives others. "
             "Train again before you quote them."
         )
+    notes += mixed_devices(cells)
     protocol, task = PROTOCOLS[records[0].protocol], records[0].dataset.task
     found = Comparison(protocol, list(rows.values()), list(columns.values()), cells, tuple(notes), task)
     return replace(found, ensembles=ensembles(found))

@@ -45,7 +45,7 @@ class Training(Settings):
     )
     precision: str = setting(
         "float32",
-        one_of(["float32", "bf16"]),
+        one_of(["float32", "tf32", "bf16"]),
         "the number format of large products in training",
         needs_gradient_steps=True,
     )

@@ -9,15 +9,17 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from mil_bench import __version__
 from mil_bench.common.errors import InputError, unknown
+from mil_bench.training.precision import cuda_tf32
 
 CPU = torch.device("cpu")
+Result = TypeVar("Result")
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for `repeatably`; read at cuBLAS's first use
 
 log = logging.getLogger(__name__)
@@ -82,23 +84,42 @@ def synchronize(device: torch.device) -> None:
 
 
 @contextmanager
-def repeatably(device: torch.device) -> Iterator[None]:
-    """On a GPU, ask for deterministic kernels in full float32. torch warns of an operation that has no such kernel."""
+def repeatably(device: torch.device, strict: bool = False) -> Iterator[None]:
+    """On a GPU, ask for deterministic kernels in full float32.
+
+    An operation that has no such kernel gives torch's warning, or an error if this or the caller's own mode is strict.
+    """
     if device.type != "cuda":
         yield
         return
-    backends: Any = torch.backends
     filling: Any = torch.utils.deterministic
-    strict, warn = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-    before = filling.fill_uninitialized_memory, backends.cudnn.conv.fp32_precision
-    torch.use_deterministic_algorithms(True, warn_only=warn or not strict)
-    filling.fill_uninitialized_memory, backends.cudnn.conv.fp32_precision = False, "ieee"
+    was_filling = filling.fill_uninitialized_memory
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    was_strict = was_on and not only_warned
+    torch.use_deterministic_algorithms(True, warn_only=not (strict or was_strict))
+    filling.fill_uninitialized_memory = False
     try:
-        with torch.cuda.device(device):
+        with cuda_tf32(False), torch.cuda.device(device):
             yield
     finally:
-        torch.use_deterministic_algorithms(strict, warn_only=warn)
-        filling.fill_uninitialized_memory, backends.cudnn.conv.fp32_precision = before
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+        filling.fill_uninitialized_memory = was_filling
+
+
+def train_repeatably(device: torch.device, train: Callable[[], Result]) -> Result:
+    """Only in its strict mode does torch choose the deterministic kernel for attention's gradient.
+
+    Training that this mode refuses, usually in its first step, starts again with a warning in place of the error.
+    """
+    try:
+        with repeatably(device, strict=True):
+            return train()
+    except RuntimeError as error:
+        if "use_deterministic_algorithms" not in str(error):
+            raise
+    with repeatably(device):
+        return train()
 
 
 @cache

@@ -23,7 +23,7 @@ from mil_bench.plugins.isolation import imports_of
 from mil_bench.settings.protocols import Protocol
 from mil_bench.settings.recipe import Recipe
 from mil_bench.tasks import TASKS, Task
-from mil_bench.training.devices import repeatably, synchronize
+from mil_bench.training.devices import synchronize, train_repeatably
 from mil_bench.training.placement import place_dataset
 from mil_bench.training.supply import Residence
 from mil_bench.training.trainer import Trace, prepare, seeded, train_epochs
@@ -86,6 +86,19 @@ def train_fold(
     residence: Residence | None = None,
 ) -> Trained:
     """Reads no label of a test bag."""
+    residence = residence or Residence()
+    return train_repeatably(device, lambda: _train(build, dataset, split, settings, device, after_epoch, residence))
+
+
+def _train(
+    build: Callable[[int, int], MILModel],
+    dataset: Dataset,
+    split: Split,
+    settings: FoldSettings,
+    device: torch.device,
+    after_epoch: Callable[[], object] | None,
+    residence: Residence,
+) -> Trained:
     began = time.perf_counter()
     scaling = fit_scaling(
         dataset.bags, split.train, standardise=settings.protocol.standardise, rescale=settings.recipe.rescale
@@ -96,11 +109,11 @@ def train_fold(
     def validation_merit(logits: torch.Tensor) -> float:
         return merit([str(settings.select_metric)], dataset.labels[watched], as_stored(task.predict(logits)))
 
-    with repeatably(device), seeded(*settings.seed) as random, ExitStack() as stack:
+    with seeded(*settings.seed) as random, ExitStack() as stack:
         model = build(dataset.bags.width, task.width)
         stack.enter_context(imports_of(model))
         bags = replace(
-            place_dataset(dataset, scaling, device, traits_of(model).max_instances, residence or Residence()),
+            place_dataset(dataset, scaling, device, traits_of(model).max_instances, residence),
             objective=objective_for(model, task),
         )
         train, validation = (

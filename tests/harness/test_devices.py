@@ -1,6 +1,8 @@
 """GPUs that are not there: faked for the choice of a device, and simulated for whole folds."""
 
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -9,12 +11,20 @@ import mil_bench
 from harness.forking import Forked
 from harness.support import CPU, MODELS, ROOT, finish, toy_dataset
 from mil_bench import InputError
+from mil_bench.data.splits import stratified_folds
+from mil_bench.report.collect import collect
 from mil_bench.runner import cluster
 from mil_bench.runner.local import fault_in_a_worker
+from mil_bench.settings.protocols import FAIR
 from mil_bench.training import devices
 from mil_bench.training.devices import find_devices, repeatably
+from mil_bench.training.fold import FoldSettings, train_fold
+from mil_bench.training.precision import check_precision, cuda_tf32
 from mil_bench.training.trainer import timed
 
+GPU, BACKENDS = torch.device("cuda", 0), torch.backends
+CUDA_OPERATIONS = [BACKENDS.cuda.matmul, BACKENDS.cudnn.conv, BACKENDS.cudnn.rnn]
+WARNS, STRICT = 1, 2  # torch's deterministic modes
 TOO_OLD = "The NVIDIA driver on your system is too old"
 needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="fakes a GPU where there is none")
 
@@ -78,19 +88,129 @@ def test_a_clusters_workers_take_the_gpus_in_turn_and_a_dead_ones_is_free_again(
     assert [new_worker("cuda"), new_worker("cuda:1"), new_worker("cpu")] == [1, 1, None]
 
 
-def test_a_gpu_gets_deterministic_kernels_and_torch_is_left_as_it_was(monkeypatch):
-    def state():
-        strict = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-        return *strict, torch.backends.cudnn.conv.fp32_precision
+def switches():
+    """All that torch shows of its modes. It refuses to show an older switch that a newer one contradicts."""
 
+    def shown(read):
+        try:
+            return read()
+        except RuntimeError:
+            return "refused"
+
+    newer = [BACKENDS, BACKENDS.cudnn, *CUDA_OPERATIONS, BACKENDS.mkldnn.matmul]
+    older = [lambda: BACKENDS.cudnn.allow_tf32, lambda: BACKENDS.cuda.matmul.allow_tf32]
+    modes = [torch.get_deterministic_debug_mode(), torch.utils.deterministic.fill_uninitialized_memory]
+    return [*(each.fp32_precision for each in newer), *map(shown, [*older, torch.get_float32_matmul_precision]), *modes]
+
+
+def cuda_formats():
+    return {operation.fp32_precision for operation in CUDA_OPERATIONS}
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """The CPU trains under a GPU's modes, which are put back whatever the test does to them."""
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
-    before = state()
+    monkeypatch.setattr(devices, "repeatably", lambda _, **mode: repeatably(GPU, **mode))
+    with cuda_tf32(False):
+        BACKENDS.cudnn.allow_tf32 = True
+        for switch in (BACKENDS.cudnn, BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul):
+            switch.fp32_precision = "none"
+        yield
+        BACKENDS.fp32_precision = "none"
+        torch.use_deterministic_algorithms(False)
+
+
+CALLERS = {
+    "nothing": lambda: None,
+    "older products": lambda: torch.set_float32_matmul_precision("medium"),
+    "older cuDNN": lambda: setattr(BACKENDS.cudnn, "allow_tf32", False),
+    "newer products": lambda: setattr(BACKENDS.cuda.matmul, "fp32_precision", "tf32"),
+    "newer convolutions": lambda: setattr(BACKENDS.cudnn.conv, "fp32_precision", "ieee"),
+    "newer everything": lambda: setattr(BACKENDS, "fp32_precision", "tf32"),
+    "warnings": lambda: torch.use_deterministic_algorithms(True, warn_only=True),
+}
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_a_gpu_gets_deterministic_kernels_in_float32_and_torch_is_left_as_it_was(caller, as_on_a_gpu):
+    CALLERS[caller]()
+    before = switches()
     with repeatably(CPU):
-        assert state() == before
-    with pytest.raises(KeyError), repeatably(torch.device("cuda", 0)):
-        assert state() == (True, True, "ieee")
+        assert switches() == before
+    with pytest.raises(KeyError), repeatably(GPU):
+        with BACKENDS.cudnn.flags(enabled=False):
+            pass
+        assert cuda_formats() == {"ieee"} and torch.get_deterministic_debug_mode() == WARNS
+        assert "refused" not in switches()
         raise KeyError
-    assert state() == before
+    assert switches() == before
+
+
+class Probe(mil_bench.MILModel):
+    """Notes torch's modes at each call. `put_` has no deterministic kernel on any device."""
+
+    def __init__(self, in_dim, num_classes, puts=False):
+        super().__init__()
+        self.layer, self.puts, self.seen = mil_bench.InputLinear(in_dim, num_classes), puts, set()
+
+    def forward(self, bags):
+        self.seen.add((self.training, torch.get_deterministic_debug_mode(), *cuda_formats()))
+        if self.puts:
+            torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+        return mil_bench.Output(bags.mean(self.layer(bags)))
+
+
+def probed(puts=False, **recipe):
+    dataset, settings = toy_dataset(), FoldSettings(FAIR, replace(FAIR.recipe, epochs=2, **recipe), (0,))
+    return train_fold(partial(Probe, puts=puts), dataset, stratified_folds(dataset, 2, 0)[0], settings, CPU)
+
+
+def test_a_fold_is_strict_unless_an_operation_forbids_it_and_then_warns(as_on_a_gpu):
+    strict = probed()
+    assert strict.model.seen == {(True, STRICT, "ieee"), (False, STRICT, "ieee")}
+    with pytest.warns(UserWarning, match="put_ does not have a deterministic implementation"):
+        lenient = probed(puts=True)
+    assert lenient.model.seen == {(True, WARNS, "ieee"), (False, WARNS, "ieee")}
+    assert lenient.trace.losses == strict.trace.losses
+    torch.use_deterministic_algorithms(True)
+    with pytest.raises(RuntimeError, match="put_ does not have"):  # as the caller asked
+        probed(puts=True)
+
+
+def test_tf32_is_for_training_steps_alone(as_on_a_gpu, monkeypatch):
+    monkeypatch.setattr("mil_bench.training.trainer.check_precision", lambda *_: None)
+    before = switches()
+    assert probed(precision="tf32").model.seen == {(True, STRICT, "tf32"), (False, STRICT, "ieee")}
+    assert switches() == before
+
+
+def test_tf32_needs_ampere(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla V100")
+    monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: False)
+    with pytest.raises(InputError, match=r"Ampere .* the device is Tesla V100"):
+        check_precision("tf32", GPU)
+    monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: True)
+    check_precision("tf32", GPU)
+    with pytest.raises(InputError, match="the device is mps"):
+        check_precision("tf32", torch.device("mps"))
+
+
+def test_a_table_has_one_note_for_several_kinds_of_device_and_none_for_several_cpus(tmp_path):
+    flags = {"epochs": 1, "folds": 2, "device": "cpu", "results": tmp_path, "reports": None}
+    records = mil_bench.run(toy_dataset(), ["meanmil", "maxmil"], **flags)
+    records = sorted(records, key=lambda record: record.model.name)
+
+    def notes(*machines):
+        places = [dict(zip(("device", "hardware"), machine.split(), strict=False)) for machine in machines]
+        return collect([replace(r, environment=place) for r, place in zip(records, places, strict=True)]).notes
+
+    assert not notes("cpu Xeon", "cpu EPYC", "cpu M2", "") and not notes(*["cuda H100"] * 4)
+    first, second = records[0].model.display_name, records[-1].model.display_name
+    (note,) = notes("cpu Xeon", "cpu EPYC", "cpu Xeon", "cuda H100")
+    assert note.endswith(f": CPU for {first}, {second}; H100 for {second}.")
+    (note,) = notes("cuda A100", "cuda A100", "cuda H100", "cuda H100")
+    assert note.endswith(f": A100 for {first}; H100 for {second}.")
 
 
 def test_a_clock_waits_for_the_gpu_at_both_ends(monkeypatch):
@@ -153,7 +273,7 @@ def test_the_simulated_device_catches_what_it_should():
     assert all(cause in output for cause in ("on the CPU and on the simulated", "numpy", "no float64", "off the CPU's"))
 
 
-def test_bf16_has_its_own_key_and_is_refused_without_the_instructions(monkeypatch, tmp_path):
+def test_a_precision_has_its_own_key_and_is_refused_without_the_instructions(monkeypatch, tmp_path):
     def keys(**flags):
         monkeypatch.setattr(
             "mil_bench.runner.runner.Runner.train", lambda _, cells: [c.record(c.folds[0]) for c in cells]
@@ -167,6 +287,9 @@ def test_bf16_has_its_own_key_and_is_refused_without_the_instructions(monkeypatc
     assert keys(precision="float32") == usual
     assert short[0] != usual[0] and short[1:] == (usual[1], {"precision": "bf16"})
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
-    for precision, message in (("bf16", "no bfloat16 instructions"), ("fp16", "float32 or bf16")):
+    for precision, message in (("bf16", "no bfloat16 instructions"), ("tf32", "Ampere"), ("fp16", "tf32 or bf16")):
         with pytest.raises(InputError, match=message):
             keys(precision=precision)
+    monkeypatch.setattr("mil_bench.runner.run.check_precision", lambda *_: None)
+    rounded = keys(precision="tf32")
+    assert rounded[0] not in (usual[0], short[0]) and rounded[1:] == (usual[1], {"precision": "tf32"})
