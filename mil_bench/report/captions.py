@@ -11,7 +11,7 @@ from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.collect import assignments
 from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import count, joined, listed, said, when
-from mil_bench.store.record import Record
+from mil_bench.store.record import ModelInfo, Record
 
 SPREAD = "Mean ± sample standard deviation over folds."
 BOOTSTRAP = (
@@ -160,14 +160,44 @@ def caveats(comparison: Comparison) -> list[str]:
     return [f"{listed((name for _, name in found), 3)}: {text}" for text, found in by_text.items()]
 
 
+def too_large(comparison: Comparison, column: Column, model: ModelInfo, most: object = None) -> bool:
+    """Whether a dataset has a bag that a model cannot take, even when subsampled to `most` instances."""
+    designs = (cell.records[0].design for cell in comparison.down(column) if cell)
+    limit = max((design.get("too_large_for", {}).get(model.name, 0) for design in designs), default=0)
+    return bool(limit) and not (isinstance(most, int) and most <= limit)
+
+
+def _left_out(comparison: Comparison) -> list[str]:
+    """A sentence for each set of models that have no result on some datasets because of their large bags."""
+    datasets = defaultdict(list)
+    for column in comparison.columns:
+        names = {
+            row.model.name: row.model.display_name
+            for row in comparison.rows
+            if too_large(comparison, column, row.model, row.overrides.get("max_instances"))
+        }
+        for cell in filter(None, comparison.down(column)):
+            names |= cell.records[0].design.get("left_out", {})
+        for row in comparison.rows:
+            if (row, column) in comparison.cells:  # it ran on a subsample
+                names.pop(row.model.name, None)
+        datasets[listed(sorted(names.values()))].append(column.name)
+    return [
+        f"Left out of {listed(dict.fromkeys(found), 6)}, for bags larger than they can take: {models}."
+        for models, found in datasets.items()
+        if models
+    ]
+
+
 def marks(comparison: Comparison) -> str:
-    """What the marks on the models' names mean, and those names that declare a meaning."""
+    """What the marks on the models' names mean, those names that declare a meaning, and the models left out."""
     models = [row.model for row in comparison.rows]
     return joined(
         when(any(model.graph for model in models), "† Graph method."),
         when(any(model.reduced for model in models), "§ Runs without its parts that need classes."),
         when(any(model.transductive for model in models), "‡ Transductive: it sees the test bags, without labels."),
         *dict.fromkeys(f"{model.display_name}: {model.meaning}." for model in models if model.meaning),
+        *_left_out(comparison),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mil_bench import registry
 from mil_bench.common.text import digest
 from mil_bench.data.dataset import Dataset
 from mil_bench.data.scaling import large_features
@@ -20,7 +21,7 @@ from mil_bench.settings.recipe import Recipe, Training
 from mil_bench.settings.run import Evaluation, RunSettings
 from mil_bench.store.record import DatasetInfo
 from mil_bench.training.fold import FoldSettings
-from mil_bench.training.specs import Spec, for_task, refuse_large_bags
+from mil_bench.training.specs import Spec, for_task, left_out_for_size, refuse_large_bags, takes_bags
 
 
 def _recipe(spec: Spec, dataset: Dataset) -> Recipe:
@@ -102,6 +103,20 @@ class Planner:
                 ]
                 yield replace(whole, folds=tuple(folds), settings={**whole.settings, "train_size": size})
 
+    def admit(self, cohort: Cohort, specs: list[Spec]) -> tuple[Cohort, list[Spec]]:
+        """The specs that no group leaves out of a cohort for its large bags, and the cohort with a report's facts.
+
+        Those are the limit of every model that its whole bags pass, and the names of the models that are left out.
+        """
+        left_out = left_out_for_size(specs, cohort.dataset, self.settings.max_instances)
+        known = {name: registry.find(name).traits for name in registry.list_models()}
+        limits = {
+            name: each.max_instances for name, each in known.items() if not takes_bags(each, cohort.dataset, None)
+        }
+        facts = {"too_large_for": limits, "left_out": {spec.info.name: spec.info.display_name for spec in left_out}}
+        design = cohort.design | {name: fact for name, fact in facts.items() if fact}
+        return replace(cohort, design=design), [spec for spec in specs if spec not in left_out]
+
     def _overrides(self, cohort: Cohort, spec: Spec, recipe: Recipe) -> dict[str, Any]:
         """The settings that the user moved for the whole run. Those after a model's colon are in its spec."""
         usual = self.protocol.recipe_for(spec.entry.traits, {})
@@ -146,7 +161,7 @@ class Planner:
 
 
 def plan(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[Cell]:
-    """A cell for each model on each dataset under whose task it can run."""
+    """A cell for each model on each dataset that it is not left out of."""
     planner = Planner(settings)
-    for cohort in planner.cohorts(datasets):
-        yield from filter(None, (planner.cell(cohort, spec) for spec in specs))
+    for cohort, admitted in (planner.admit(each, specs) for each in planner.cohorts(datasets)):
+        yield from filter(None, (planner.cell(cohort, spec) for spec in admitted))

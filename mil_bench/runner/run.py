@@ -29,7 +29,7 @@ from mil_bench.store import folder as store
 from mil_bench.store.record import Record
 from mil_bench.training.devices import CPU, check_device_name, find_devices
 from mil_bench.training.precision import check_precision
-from mil_bench.training.specs import Spec, for_task, parse_specs
+from mil_bench.training.specs import Spec, for_task, left_out_for_size, parse_specs
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +51,26 @@ def check_tasks(datasets: list[Dataset], specs: list[Spec], settings: RunSetting
             raise InputError(" ".join([*lines, "That leaves no model."]))
         for line in lines:
             say(line, settings.quiet)
+    for dataset in datasets:
+        _check_bag_sizes(dataset, specs, settings)
+
+
+def _check_bag_sizes(dataset: Dataset, specs: list[Spec], settings: RunSettings) -> None:
+    """Say which members of a group are left out of a dataset for its large bags, and refuse to leave none."""
+    left_out = left_out_for_size(specs, dataset, settings.max_instances)
+    if not left_out:
+        return
+    limits = {spec.entry.name: spec.entry.traits.max_instances or 0 for spec in left_out}
+    holder = max(filter(None, (dataset, dataset.external)), key=lambda each: each.bags.sizes.max())
+    models = ", ".join(f"{name} ({limit:,})" for name, limit in limits.items())
+    line = (
+        f"Left out of {dataset.name}, as {holder.name} has a bag of {holder.bags.sizes.max():,} instances, which is "
+        f"above their limits: {models}. With --max-instances {min(limits.values())}, every model runs on a seeded "
+        "subsample."
+    )
+    if all(spec in left_out or not for_task(spec, dataset) for spec in specs):
+        raise InputError(f"{line} Without it, that leaves no model.")
+    say(line, settings.quiet)
 
 
 def check_metrics_apply(datasets: list[Dataset], shown: list[str], selecting: str | None) -> None:

@@ -172,10 +172,10 @@ def _tuned_folds(planner: Planner, cohort: Cohort, spec: Spec, inner: list[list[
 
 def plan_tuning(datasets: list[Dataset], specs: list[Spec], settings: RunSettings) -> Iterator[TunedFold]:
     planner = Planner(settings)
-    for cohort in planner.cohorts(datasets):
+    for cohort, admitted in (planner.admit(each, specs) for each in planner.cohorts(datasets)):
         inner = []
         for fold in cohort.folds:
             splits = [other.split for other in cohort.folds if other.repeat == fold.repeat]
             inner.append(_inner_folds(cohort.dataset, splits, fold.number, settings.seed + fold.repeat))
-        for spec in specs:
+        for spec in admitted:
             yield from _tuned_folds(planner, cohort, spec, inner)

@@ -40,6 +40,19 @@ class Spec:
     options: dict[str, Any]  # for the constructor, where they differ from its defaults
     recipe: Recipe
     info: ModelInfo
+    named: bool = True  # by the user, and not only as a member of a group
+
+
+def takes_bags(traits: Traits, dataset: Dataset, most: int | None) -> bool:
+    """Whether a model takes every bag of a dataset and of its external cohort, when subsampled to `most` instances."""
+    size = max(int(each.bags.sizes.max()) for each in filter(None, (dataset, dataset.external)))
+    return not traits.max_instances or min(size, most or size) <= traits.max_instances
+
+
+def left_out_for_size(specs: Iterable[Spec], dataset: Dataset, most: int | None) -> list[Spec]:
+    """The members of groups that could run on a dataset but for its large bags. A named model is refused instead."""
+    members = (spec for spec in specs if not spec.named and for_task(spec, dataset))
+    return [spec for spec in members if not takes_bags(spec.entry.traits, dataset, most)]
 
 
 def refuse_large_bags(traits: Traits, dataset: Dataset, most: int | None) -> None:
@@ -207,7 +220,7 @@ def _grid(text: str, protocol: Protocol, overrides: Mapping[str, Any]) -> list[S
 
 
 def _members(name: str) -> list[str]:
-    """A group's members, or the model itself. A model goes before a group of the same name."""
+    """A group's members, or none if this names no group. A model goes before a group of the same name."""
     key = plain_name(name)
     if key not in map(plain_name, registry.list_models()):
         for group in registry.groups():
@@ -223,7 +236,7 @@ def _members(name: str) -> list[str]:
                 if kind == "ablation"
                 else f"{owner} declares no search_space. List the values yourself, as in {owner}:lr=3e-4/1e-3."
             )
-    return [name]
+    return []
 
 
 def parse_specs(texts: Iterable[str], protocol: Protocol, overrides: Mapping[str, Any]) -> list[Spec]:
@@ -233,7 +246,9 @@ def parse_specs(texts: Iterable[str], protocol: Protocol, overrides: Mapping[str
         if not isinstance(text, str):
             raise InputError(f"A model is given by its name, not as {text!r}.")
         name, _, options = text.partition(":")
-        for member in _members(name):
+        members = _members(name)
+        for member in members or [name]:
             for spec in _grid(member + ("," if ":" in member else ":") + options, protocol, overrides):
-                specs.setdefault(spec.info.spec, spec)
+                first = specs.get(spec.info.spec, replace(spec, named=False))
+                specs[spec.info.spec] = replace(first, named=first.named or not members)
     return list(specs.values())

@@ -6,6 +6,7 @@ from itertools import product
 
 from mil_bench.catalogue.datasets import DOMAINS
 from mil_bench.report import published, stats
+from mil_bench.report.captions import too_large
 from mil_bench.report.cells import Column, Comparison, Row
 from mil_bench.report.collect import moved_seed, repeats_flag
 from mil_bench.report.context import Context
@@ -33,8 +34,9 @@ def section(context: Context) -> Section:
     models = [row.model for row in studies.main.rows if row.model.focus or row == context.versus]
     for model, kind in product(models, ("ablation", "grid")):
         if (group := f"{model.name}-{kind}") in model.groups and sizes.get((model.name, kind), 0) < 3:
-            datasets = map(_source, studies.main.columns[:4])
-            commands.append((f"For {model.display_name}'s {kind}:", command(protocol, datasets, [group])))
+            datasets = [_source(each) for each in studies.main.columns if not too_large(studies.main, each, model)]
+            if datasets:
+                commands.append((f"For {model.display_name}'s {kind}:", command(protocol, datasets[:4], [group])))
     text = (
         "Add the --results folder, and any --plugin or reader flags, of the first run. A command runs only the folds "
         "that are not yet stored. Then run python bench.py report again."
@@ -57,6 +59,8 @@ def _source(column: Column) -> str:
 
 def _lacking_runs(study: Comparison, row: Row, column: Column) -> list[Flags]:
     """The flags of each run that the cell lacks. One that was never run is to get the seeds of its column."""
+    if too_large(study, column, row.model, row.overrides.get("max_instances")):
+        return []
     own = study.cells.get((row, column))
     cell = own or max(filter(None, study.down(column)), key=lambda cell: cell.whole)
     lacking: list[Flags] = []
