@@ -19,6 +19,14 @@ def data_dir():
     return folder.resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Neither a test nor a process that it starts uses the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MIL_BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def own_registry(monkeypatch):
     """What a test registers is gone after it."""

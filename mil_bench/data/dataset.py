@@ -12,8 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from mil_bench.common.text import digest
+from mil_bench.data.cache import Entry, remembered
 from mil_bench.data.offsets import Features
 from mil_bench.data.origin import Origin
+from mil_bench.data.summaries import Moments, blocks
 
 if TYPE_CHECKING:
     from mil_bench.data.splits import Split
@@ -29,6 +31,7 @@ class Bags(ABC):
     fingerprint: str  # a hash of the values, whatever form they were stored in
     precision = "float32"  # or "float16" or "bfloat16", if that holds every value exactly
     in_files = False  # whether asking for a bag reads a file
+    source: Entry | None = None  # of bags in files, under which the cache keeps what was worked out from them
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -53,11 +56,30 @@ class Bags(ABC):
         """Bags that share it, in any dataset, have the same values and precision."""
         return f"{self.fingerprint} {index} {self.precision}"
 
+    def sketch(self, index: int) -> np.ndarray:
+        """Rows with the bag's own smallest and largest value of each feature, which are whole only if all its are."""
+        return self[index]
+
+    def outline(self, index: int) -> str:
+        """Bags with the same instances, in any order, share it."""
+        return outline_of(int(self.sizes[index]), self.sketch(index))
+
+    def moments(self, index: int) -> Moments | None:
+        """For all bags or for none: only where they are kept, so that asking for them reads no bag."""
+        return None
+
 
 def bag_digest(bag: np.ndarray) -> str:
     """A hash of one bag's shape and float32 values."""
-    values = np.ascontiguousarray(bag, dtype="<f4") + np.float32(0)  # adding 0 turns -0.0 into 0.0
-    return hashlib.sha256(repr(values.shape).encode() + values.tobytes()).hexdigest()
+    values = np.ascontiguousarray(bag, dtype="<f4")
+    hashed = hashlib.sha256(repr(values.shape).encode())
+    for block in blocks(values):
+        hashed.update((block + np.float32(0)).data)  # adding 0 turns -0.0 into 0.0
+    return hashed.hexdigest()
+
+
+def outline_of(size: int, sketch: np.ndarray) -> str:
+    return f"{size} {bag_digest(np.stack([sketch.min(0), sketch.max(0)]))[:16]}"
 
 
 class MemoryBags(Bags):
@@ -101,8 +123,25 @@ class UncentredBags(Bags):
 
 
 class Coordinates(Protocol):
+    """Those in files also have a `source`, as bags do."""
+
     def __getitem__(self, index: int) -> np.ndarray | None:
         """The n×2 positions of one bag's instances, or None if it has none."""
+
+
+def derived_source(whole: Bags | Coordinates, *how: Any) -> Entry | None:
+    """The source of bags or coordinates that are made from these, in a way that `how` tells in full."""
+    source: Entry | None = getattr(whole, "source", None)
+    return source and source.derived(*how)
+
+
+def _coordinate_digests(coordinates: Coordinates, bags: int) -> list[str | None]:
+    def read() -> list[str | None]:
+        spots = (coordinates[index] for index in range(bags))
+        return [None if each is None else bag_digest(each) for each in spots]
+
+    known = getattr(coordinates, "digests", ())
+    return list(known) or remembered(derived_source(coordinates), "digests of coordinates", read)
 
 
 @dataclass(frozen=True)
@@ -191,8 +230,7 @@ class Dataset:
     @cached_property
     def layout_fingerprint(self) -> str:
         """A hash of the coordinates and the slides, or nothing if there are neither."""
-        spots = [self.coordinates[index] for index in range(len(self))] if self.coordinates else []
-        parts = [[each if each is None else bag_digest(each) for each in spots], self.slides]
+        parts = [_coordinate_digests(self.coordinates, len(self)) if self.coordinates else [], self.slides]
         return digest(parts) if any(parts) else ""
 
     @cached_property
@@ -200,7 +238,10 @@ class Dataset:
         """Whether over 90% of the values are zero. Of bags on disk, the first stands for all."""
         if isinstance(self.bags, MemoryBags):
             return bool(1 - self.bags.nonzeros.sum() / self.bags.sizes.sum() / self.bags.width > SPARSE_ABOVE)
-        return bool(np.mean(self.bags[0] == 0) > SPARSE_ABOVE)
+        if first := self.bags.moments(0):
+            values = first.count * self.bags.width
+            return bool((values - first.nonzeros.sum()) / values > SPARSE_ABOVE)
+        return remembered(self.bags.source, "sparse", lambda: bool(np.mean(self.bags[0] == 0) > SPARSE_ABOVE))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mil_bench.data.dataset import Dataset, bag_digest
+from mil_bench.data.cache import remembered
+from mil_bench.data.dataset import Bags, Dataset, bag_digest
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.names import listed_slides, patient_in
 
@@ -51,24 +52,29 @@ def with_patients(dataset: Dataset) -> Dataset:
     return with_groups(dataset, in_ids, source)
 
 
-def _digest_in_any_order(bag: np.ndarray) -> str:
+def _digest_in_any_order(bags: Bags, index: int) -> str:
     """The same for bags that have the same instances."""
-    values = np.ascontiguousarray(bag + np.float32(0))  # adding 0 turns -0.0 into 0.0
-    rows = values.view(np.dtype((np.void, values.strides[0])))
-    return bag_digest(np.sort(rows, axis=0).view(values.dtype))
+
+    def read() -> str:
+        values = np.ascontiguousarray(bags[index] + np.float32(0))  # adding 0 turns -0.0 into 0.0
+        rows = values.view(np.dtype((np.void, values.strides[0])))
+        return bag_digest(np.sort(rows, axis=0).view(values.dtype))
+
+    return remembered(bags.source, f"digest of bag {index} in any order", read)
 
 
 def _outlines(*datasets: Dataset) -> list[list[Hashable]]:
     """For each bag, something that its copies share and that is known without reading it: at least its size."""
-    outlines = [getattr(dataset.bags, "outlines", []) for dataset in datasets]
-    return outlines if all(outlines) else [dataset.bags.sizes.tolist() for dataset in datasets]
+    if all(dataset.bags.in_files for dataset in datasets):
+        return [[dataset.bags.outline(bag) for bag in range(len(dataset))] for dataset in datasets]
+    return [dataset.bags.sizes.tolist() for dataset in datasets]
 
 
 def with_twins(dataset: Dataset) -> Dataset:
     """Tie bags with the same instances, or a slide in common: a model could learn one and be tested on the other."""
     (outlines,) = _outlines(dataset)
     counts = Counter(outlines)
-    marks = [(bag, _digest_in_any_order(dataset.bags[bag])) for bag, own in enumerate(outlines) if counts[own] > 1]
+    marks = [(bag, _digest_in_any_order(dataset.bags, bag)) for bag, own in enumerate(outlines) if counts[own] > 1]
     marks += [(bag, slide) for bag, own in enumerate(dataset.slide_digests) for slide in own]
     if not (ties := _pairs_apart(dataset, marks)):
         return dataset
@@ -84,7 +90,7 @@ def copied_bags(first: Dataset, second: Dataset) -> list[str]:
     shared = set(of_first) & set(of_second)
 
     def in_any_order(dataset: Dataset, outlines: list[Hashable]) -> dict[int, str]:
-        return {bag: _digest_in_any_order(dataset.bags[bag]) for bag, own in enumerate(outlines) if own in shared}
+        return {bag: _digest_in_any_order(dataset.bags, bag) for bag, own in enumerate(outlines) if own in shared}
 
     known = set(in_any_order(first, of_first).values())
     copies |= {bag for bag, own in in_any_order(second, of_second).items() if own in known}

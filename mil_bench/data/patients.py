@@ -6,7 +6,9 @@ import numpy as np
 
 from mil_bench.common.errors import InputError
 from mil_bench.common.text import digest
-from mil_bench.data.dataset import Bags, Coordinates, Dataset, MemoryBags
+from mil_bench.data.cache import Entry
+from mil_bench.data.dataset import Bags, Coordinates, Dataset, MemoryBags, derived_source
+from mil_bench.data.summaries import Moments
 
 
 class JoinedBags(Bags):
@@ -15,9 +17,21 @@ class JoinedBags(Bags):
         self.sizes = np.array([whole.sizes[own].sum() for own in members])
         self.fingerprint = digest([whole.fingerprint, [own.tolist() for own in members]])
         self.precision, self.in_files = whole.precision, whole.in_files
+        self.source = derived_source(whole, "joined", [own.tolist() for own in members])
 
     def identity(self, index: int) -> str:
         return digest([self.whole.identity(member) for member in self.members[index]], 32)
+
+    def sketch(self, index: int) -> np.ndarray:
+        return np.concatenate([self.whole.sketch(member) for member in self.members[index]])
+
+    def outline(self, index: int) -> str:
+        members = self.members[index]
+        return self.whole.outline(members[0]) if len(members) == 1 else super().outline(index)
+
+    def moments(self, index: int) -> Moments | None:
+        parts = [part for member in self.members[index] if (part := self.whole.moments(member))]
+        return Moments.joined(parts) if parts else None
 
     def stored(self, index: int, rows: np.ndarray | None = None) -> np.ndarray:
         members = self.members[index]
@@ -36,6 +50,10 @@ class JoinedBags(Bags):
 class JoinedCoordinates:
     whole: Coordinates
     members: list[np.ndarray]
+
+    @property
+    def source(self) -> Entry | None:
+        return derived_source(self.whole, "joined", [own.tolist() for own in self.members])
 
     def __getitem__(self, index: int) -> np.ndarray | None:
         parts = [part for member in self.members[index] if (part := self.whole[member]) is not None]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mil_bench.common.text import digest
-from mil_bench.data.dataset import Bags, Coordinates, Dataset
+from mil_bench.data.cache import Entry
+from mil_bench.data.dataset import Bags, Coordinates, Dataset, derived_source
 
 
 class SubsampledBags(Bags):
@@ -14,6 +15,7 @@ class SubsampledBags(Bags):
         self.sizes, self.width = np.minimum(whole.sizes, most), whole.width
         self.fingerprint = digest([whole.fingerprint, most, seed])
         self.precision, self.in_files = whole.precision, whole.in_files
+        self.source = derived_source(whole, "subsampled", most, seed)
 
     def identity(self, index: int) -> str:
         return f"{self.whole.identity(index)} {self.most} {self.seed}"
@@ -34,6 +36,10 @@ class SubsampledBags(Bags):
 class SubsampledCoordinates:
     whole: Coordinates
     bags: SubsampledBags
+
+    @property
+    def source(self) -> Entry | None:
+        return derived_source(self.whole, "subsampled", self.bags.most, self.bags.seed)
 
     def __getitem__(self, index: int) -> np.ndarray | None:
         return None if (spots := self.whole[index]) is None else spots[self.bags.kept(index)]

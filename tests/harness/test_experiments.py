@@ -13,7 +13,7 @@ from sklearn.metrics import cohen_kappa_score
 import mil_bench
 from harness.support import outcomes, toy_dataset, write_table
 from mil_bench.cli import main
-from mil_bench.data.readers import feature_files
+from mil_bench.data.readers import file_facts
 from mil_bench.data.splits import part_of_training
 from mil_bench.metrics import METRICS
 from mil_bench.settings.run import RunSettings
@@ -132,8 +132,8 @@ def test_each_encoder_and_label_column_has_its_own_in_the_external_cohort():
 
 def test_a_panel_checks_each_file_once_and_counts_what_a_column_lacks(monkeypatch):
     write_cohort()
-    read, facts = [], feature_files.file_facts
-    monkeypatch.setattr(feature_files, "file_facts", lambda path, *more: read.append(path) or facts(path, *more))
+    read, facts = [], file_facts.file_facts
+    monkeypatch.setattr(file_facts, "file_facts", lambda request: read.append(request.path) or facts(request))
     records = run(label_column="*_MUT", folds=2)
     assert len(read) == len(set(read)) == 48
     assert {r.dataset.name: r.dataset.bags for r in records} == {"cohort.A_mut": 48, "cohort.B_mut": 46}

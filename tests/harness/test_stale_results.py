@@ -133,7 +133,7 @@ def test_a_helper_edited_after_the_run_began_is_refused():
 
 
 def test_a_feature_file_rewritten_during_a_run_is_refused(monkeypatch):
-    monkeypatch.setattr("mil_bench.data.readers.feature_files._CLOCK_STEP_NS", -1)
+    monkeypatch.setattr("mil_bench.data.readers.file_facts._CLOCK_STEP_NS", -1)
     for bag in range(4):
         np.save(f"s{bag}.npy", np.full((2, 3), bag + 0.5, "f4"))
     write("slides.csv", "slide_id,label\n" + "".join(f"s{bag},{bag % 2}\n" for bag in range(4)))

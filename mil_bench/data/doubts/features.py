@@ -50,15 +50,13 @@ def positions(dataset: Dataset) -> Finding | None:
     while isinstance(slides, JoinedBags):
         slides = slides.whole
     count, in_line, tiles = 4, 0, 0
-    sampled = []
-    for index in np.unique(np.linspace(0, len(slides) - 1, _SAMPLE).astype(int)):
-        bag = slides[int(index)]
-        count = min(count, _leading_whole_columns(bag))
+    sampled = np.unique(np.linspace(0, len(slides) - 1, _SAMPLE).astype(int)).tolist()
+    for index in sampled:
+        count = min(count, _leading_whole_columns(slides.sketch(index)))
         if count < 2:
             return None
-        sampled.append(bag[:, :count].copy())
-    for leading in sampled:
-        spots = leading[:, count - 2 : count]
+    for index in sampled:
+        spots = slides[index][:, count - 2 : count]
         if len(np.unique(spots, axis=0)) < 0.99 * len(spots):
             return None
         lines = [np.unique(axis, return_inverse=True, return_counts=True)[1:] for axis in spots.T]
@@ -66,7 +64,7 @@ def positions(dataset: Dataset) -> Finding | None:
         tiles += len(spots)
     if in_line < 0.75 * tiles:
         return None
-    example = ", ".join(f"{value:g}" for value in sampled[0][0, :count])
+    example = ", ".join(f"{value:g}" for value in slides[0][0, :count])
     return Finding(
         f"the first {count} columns of its feature files look like the positions of tiles, such as {example}",
         f"Read them as positions with --position-columns {count}",

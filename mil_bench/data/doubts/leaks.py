@@ -32,11 +32,11 @@ def _varying(dataset: Dataset, by: float = 0) -> np.ndarray:
 
 
 def _in_every_bag(dataset: Dataset, features: np.ndarray, holds: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
-    """Those of the features for which `holds(bag, values)`. Few survive the first bags, so few bags are read."""
+    """Those of the features for which `holds(bag, its sketch)`. Few survive the first bags."""
     for bag in range(len(dataset)):
         if not len(features):
             break
-        features = features[holds(bag, dataset.bags[bag])[features]]
+        features = features[holds(bag, dataset.bags.sketch(bag))[features]]
     return features
 
 
@@ -46,7 +46,7 @@ def _bag_level(dataset: Dataset) -> Iterator[tuple[int, np.ndarray, int]]:
     if not len(features):
         return
     offsets = np.array(dataset.offsets or np.zeros(dataset.bags.width))
-    rows = (bag[0, features] for bag in dataset.bags)
+    rows = (dataset.bags.sketch(bag)[0, features] for bag in range(len(dataset)))
     places, cells = zip(*((np.flatnonzero(row), row[row != 0]) for row in rows), strict=True)
     starts = np.cumsum([0, *map(len, places)])
     shape = (len(dataset), len(features))

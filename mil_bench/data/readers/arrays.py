@@ -4,6 +4,7 @@ import math
 import pickle
 import re
 import threading
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +25,9 @@ FEATURE_NAMES = ("features", "feats", "embeddings")
 COORDINATE_NAMES = ("coords", "coordinates")
 _PATCH_LABEL_NAMES = INSTANCE_LABEL_NAMES | name_keys("patch_labels tile_labels inst_labels y_inst")
 _NO_FEATURES = re.compile(r"coord|position|location|label|annot|mask|target|^(pos|locs?|xy|y|yinst)$")
-_LOADING = threading.Lock()  # torch keeps one list of safe types for all threads, and bags are read ahead by a second
+_LOADING = threading.Lock()  # torch keeps one list of safe types for all threads
+_MAPPED_FROM_BYTES = 2**20
+_HDF5_ROWS_BELOW = 0.25  # the share of a matrix from which it is quicker to read all of it
 
 Arrays = Mapping[Any, Any]  # by name. Those of an .h5 or .npy file stay on disk until they are read.
 
@@ -55,12 +58,21 @@ def _numpy_types() -> list[Any]:
     return [*names, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bhilqBHILQefdSU"}]
 
 
-def _load_torch(path: Path) -> Any:
+def _can_be_mapped(path: Path) -> bool:
+    """Whether a .pt file is large enough to gain by it, and is as torch now saves them: an uncompressed archive."""
+    if path.stat().st_size < _MAPPED_FROM_BYTES or not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return all(member.compress_type == zipfile.ZIP_STORED for member in archive.infolist())
+
+
+def _load_torch(path: Path, mapped: bool) -> Any:
     import torch
 
+    mapped = mapped and _can_be_mapped(path)
     try:
         with _LOADING, torch.serialization.safe_globals(_numpy_types()):
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError:
         raise InputError(
             f"{path} is damaged or holds more than tensors and arrays, and loading other objects could run code. "
@@ -75,8 +87,11 @@ def _load_csv(path: Path) -> np.ndarray:
 
 
 @contextmanager
-def opened(path: Path, unnamed: str = "features") -> Iterator[Arrays]:
-    """A file's arrays. If it is just one array, that gets the name `unnamed`."""
+def opened(path: Path, unnamed: str = "features", mapped: bool = False) -> Iterator[Arrays]:
+    """A file's arrays. If it is just one array, that gets the name `unnamed`.
+
+    With `mapped`, tensors stay on disk too. They would follow later changes to the file, so copy whatever is kept.
+    """
 
     def named(content: Any) -> Arrays:
         return content if isinstance(content, Mapping) else {unnamed: content}
@@ -97,13 +112,24 @@ def opened(path: Path, unnamed: str = "features") -> Iterator[Arrays]:
         elif suffix == ".npy":
             yield named(np.load(path, mmap_mode="r", allow_pickle=False))
         else:
-            yield named(_load_csv(path) if suffix == ".csv" else _load_torch(path))
+            yield named(_load_csv(path) if suffix == ".csv" else _load_torch(path, mapped))
 
 
-def as_array(stored: Any) -> np.ndarray:
+def precision_of(stored: Any) -> str:
+    """Either kind of half precision, if all its values are stored in that, and otherwise "float32"."""
+    parts = stored if isinstance(stored, list | tuple) else [stored]
+    names = {getattr(part.dtype, "name", str(part.dtype)).removeprefix("torch.") for part in parts}
+    return names.pop() if names in ({"float16"}, {"bfloat16"}) else "float32"
+
+
+def as_array(stored: Any, keep_half: bool = False) -> np.ndarray:
+    """A tensor of fewer bits comes in float32. With `keep_half`, one in float16 does not."""
     if hasattr(stored, "detach"):
         stored = stored.detach().to_dense()
-        stored = (stored.float() if stored.is_floating_point() and stored.element_size() < 4 else stored).numpy()
+        is_narrow = stored.is_floating_point() and stored.element_size() < 4
+        if is_narrow and not (keep_half and precision_of(stored) == "float16"):
+            stored = stored.float()
+        stored = stored.numpy()
     return np.array(stored) if isinstance(stored, np.memmap) else np.asarray(stored)
 
 
@@ -120,8 +146,21 @@ def _stacked(path: Path, rows: list[Any] | tuple[Any, ...]) -> np.ndarray:
     return np.stack([as_array(row).ravel() for row in rows])
 
 
-def read_matrix(path: Path, stored: Any) -> np.ndarray:
-    """Read an array or tensor, once its shape is sound. A vector is one row, and a batch axis is dropped."""
+def _rows_of(stored: Any, rows: np.ndarray) -> Any:
+    """A copy of these rising rows of a matrix, which may have a batch axis. As little else as possible is read."""
+    index = (0, rows) if len(stored.shape) == 3 else (rows,)
+    if hasattr(stored, "detach"):
+        return stored.detach().to_dense()[index]
+    if not hasattr(stored, "chunks"):
+        return np.asarray(stored)[index]
+    # HDF5 reads whole chunks, and takes some time over each row that is asked for.
+    height = stored.chunks[-2] if stored.chunks else 1
+    share = len(np.unique(rows // height)) * height / stored.shape[-2]
+    return stored[index] if share < _HDF5_ROWS_BELOW else stored[...][index]
+
+
+def read_matrix(path: Path, stored: Any, rows: np.ndarray | None = None, keep_half: bool = False) -> np.ndarray:
+    """Read a matrix, or some `rows`, once its shape is sound. A vector is one row, and a batch axis is dropped."""
     if isinstance(stored, list | tuple):
         stored = _stacked(path, stored)
     if not hasattr(stored, "shape"):
@@ -131,7 +170,11 @@ def read_matrix(path: Path, stored: Any) -> np.ndarray:
     if 0 in shape:
         raise EmptyBag(f"{path} is empty: its shape is {tuple(stored.shape)}.")
     check_shape(str(path), shape)
-    return as_array(stored).reshape(shape)
+    if rows is None:
+        return as_array(stored, keep_half).reshape(shape)
+    if len(stored.shape) == 1:
+        return as_array(stored, keep_half).reshape(shape)[rows]
+    return as_array(_rows_of(stored, rows), keep_half)
 
 
 def _may_be_features(name: Any, arrays: Arrays) -> bool:
