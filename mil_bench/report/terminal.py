@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+from mil_bench.report.bag_sizes import curve, size_table
 from mil_bench.report.collect import by_protocol, collect
 from mil_bench.report.document import Entry, Table, amount
 from mil_bench.report.exports import epoch_ms
 from mil_bench.report.external import external_comparison
+from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import when
 from mil_bench.report.render.escape import one_line
 from mil_bench.report.scores import score_table
@@ -42,9 +44,9 @@ def terminal_table(
     return "\n\n".join(map(_plain, tables)) or "No results."
 
 
-def _plain(table: Table) -> str:
+def _plain(table: Table, whole: bool = False) -> str:
     blocks = []
-    for part in table.parts([width + 4 for width in table.widths()], WIDTH + 4):
+    for part in [table] if whole else table.parts([width + 4 for width in table.widths()], WIDTH + 4):
         rows = [[one_line(entry.text) + when(entry.bold, "*") for entry in row] for row in part.rows]
         blocks.append(tabulate(rows, list(map(one_line, part.header)), disable_numparse=True))
     lines = [f"{table.title}. {table.caption}", *table.notes, *table.doubts, *table.validation_scored]
@@ -65,3 +67,14 @@ def timing_table(timings: Sequence[Record]) -> str:
     header = ["Model", "Dataset", "Epoch (ms)", "Outside epochs (s)", "Peak MB"]
     datasets = [column for found in by_protocol(done).values() for column in collect(found).columns]
     return _plain(Table("", "Times", caption, header, rows).over(datasets))
+
+
+def bag_size_table(timings: Sequence[Record]) -> str:
+    """What `time` measured on generated bags. The figures of work done once a bag are cut down to its time."""
+    curves = {spec: curve(records) for spec, records in grouped(timings, lambda record: record.model.spec).items()}
+    table = size_table("", curves, machine(timings[0]))
+    if not table.rows:
+        return "No cost against bag size: these models take no gradient steps."
+    left_out = ("Once a bag (MB)", "Once a bag (GFLOPs)")
+    table = table.with_columns([place for place, title in enumerate(table.header) if title not in left_out])
+    return _plain(table, whole=True)

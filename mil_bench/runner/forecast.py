@@ -19,6 +19,8 @@ def _stored_timings() -> dict[str, dict[str, tuple[float, float]]]:
     """By dataset and model, the seconds for each training bag: those outside epochs, and those of one epoch."""
     timings: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
     for record in load_timings(REFERENCE):
+        if record.step:
+            continue
         epoch = median(milliseconds or 0 for milliseconds in record.history["ms"]) / 1000
         seconds = record.seconds["setup"] / record.train_size, epoch / record.train_size
         timings[record.dataset.name][record.model.name] = seconds

@@ -13,6 +13,7 @@ from mil_bench.metrics import METRICS, Metric, are_grades
 from mil_bench.store.migration import migrate_record
 
 FORMAT = 3
+NO_STEPS = "takes no gradient steps"
 Place = tuple[str, str, str, str, int, int]
 # The fields that training gives. All others are known when a fold is planned.
 _TRAINED = (
@@ -115,6 +116,23 @@ class External:
 
 
 @dataclass(frozen=True)
+class StepCost:
+    """What a training step costs on a generated bag of some size. Time and FLOPs are for one of the step's bags."""
+
+    instances: int
+    unmeasured: str = ""  # why there are no figures; that of a failure is "failed: " and its message
+    bags: int = 0  # in the step: one, unless the model needs more
+    ms: float | None = None
+    peak_mb: float | None = None
+    flops: int | None = None
+    # The work that the model does once for a bag and remembers, if there is any. It is not part of the step.
+    once_ms: float | None = None
+    once_peak_mb: float | None = None
+    once_flops: int | None = None
+    available_mb: int | None = None  # on the device, before the bags were placed
+
+
+@dataclass(frozen=True)
 class Record:
     """One fold of one model on one dataset. The folds of a table cell share `key`."""
 
@@ -157,6 +175,7 @@ class Record:
     design: dict[str, Any] = field(default_factory=dict)
     asked: str = field(default="", compare=False)  # when a run last chose this version of its cell over another
     purpose: Purpose = Purpose.RESULT
+    step: StepCost | None = None  # of a timing on generated bags, which has no epochs or predictions
 
     @property
     def protocol(self) -> str:
@@ -217,6 +236,8 @@ class Record:
 
     def to_text(self) -> str:
         body = asdict(self)
+        if not self.step:
+            del body["step"]
         framed = {"format": FORMAT, **body, "checksum": digest(body)}
         return json.dumps(framed, separators=(",", ":"), allow_nan=False) + "\n"
 
@@ -235,4 +256,5 @@ class Record:
         body["purpose"] = Purpose(body["purpose"])
         body["tuning"] = body.get("tuning") and Tuning(**body["tuning"])
         body["external"] = body.get("external") and External(**body["external"])
+        body["step"] = body.get("step") and StepCost(**body["step"])
         return cls(**{**body, "dataset": DatasetInfo(**body["dataset"]), "model": ModelInfo(**body["model"])})

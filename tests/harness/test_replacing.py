@@ -161,6 +161,7 @@ def test_a_rerun_with_a_failing_fold_replaces_nothing(options, trainer, caplog):
 
 def test_a_failed_timing_leaves_the_stored_one(trainer):
     command = ["time", "--datasets", str(write_table(Path("toy.csv"), DATA)), "--models", "meanmil", "--device", "cpu"]
+    command += ["--bag-sizes", "none"]
     assert main(command) == 0
     stored = store.load_timings("results/local")
     trainer.fails = lambda record: True

@@ -25,7 +25,7 @@ def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, mo
     scored = mil_bench.run("digits", ["abmil", "mind"], epochs=4, folds=2, jobs=1, device="cpu")
     assert "those of the scored runs" in (tmp_path / "reports/local/fair/tables/time.md").read_text()
     for models in (["abmil", "mind"], ["abmil"]):
-        assert main(["time", "--models", *models, "--epochs", "2", "--device", "cpu"]) == 0
+        assert main(["time", "--models", *models, "--epochs", "2", "--device", "cpu", "--bag-sizes", "none"]) == 0
         output = capsys.readouterr()
         assert "Peak MB" in output.out and f"0 already stored and reused, {len(models)} to train" in output.err
     neural, _ = load_timings("results/local")
@@ -42,7 +42,7 @@ def test_time_measures_although_all_is_stored_and_reports_prefer_it(tmp_path, mo
 
 def test_every_model_has_a_cost():
     """If this fails, add its timings with `make timing`."""
-    timed = {(record.model.name, record.dataset.name) for record in load_timings("reference")}
+    timed = {(record.model.name, record.dataset.name) for record in load_timings("reference") if not record.step}
     assert timed >= {(name, dataset) for name in mil_bench.list_models("all") for _, dataset in timed}
 
 

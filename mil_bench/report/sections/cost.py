@@ -17,15 +17,16 @@ from mil_bench.report.prose import joined, listed, when
 from mil_bench.report.ranking import complete_block, labels_by, left_out
 from mil_bench.report.references import figure_caption
 from mil_bench.report.scores import dataset_table, problems
+from mil_bench.report.sections import bag_sizes
 from mil_bench.report.timing import PEAK, Cost, cost, timed_cells
 from mil_bench.store.record import Purpose, Record
 
 Costs = dict[tuple[Row, Column], Cost]
 
 
-def _timed(main: Comparison, timings: Sequence[Record] | None) -> tuple[Comparison, str]:
+def _timed(main: Comparison, timings: Sequence[Record]) -> tuple[Comparison, str]:
     """The cells whose times are shown, and where they come from. A model with no timing keeps its scored runs."""
-    if not (separate := timed_cells(main, timings or [])):
+    if not (separate := timed_cells(main, timings)):
         none = when(timings, "The separate timings hold none of these cells. ")
         return main, f"{none}Times are those of the scored runs; bench.py time measures clean ones."
     firsts = [cell.records[0] for cell in separate.values()]
@@ -41,6 +42,12 @@ def _timed(main: Comparison, timings: Sequence[Record] | None) -> tuple[Comparis
 
 
 def section(context: Context, timings: Sequence[Record] | None) -> Section:
+    found = _on_datasets(context, [record for record in timings or [] if not record.step])
+    bag_sizes.add_to(found, context, timings or [])
+    return found
+
+
+def _on_datasets(context: Context, timings: Sequence[Record]) -> Section:
     found, main = Section("Time cost"), context.main
     timed, source = _timed(main, timings)
     costs = {place: cost(cell, main.cells[place]) for place, cell in timed.cells.items() if cell.whole}

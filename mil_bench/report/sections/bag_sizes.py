@@ -1,0 +1,53 @@
+"""Cost against bag size, as part of the section on time cost."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from mil_bench.report import captions
+from mil_bench.report.bag_sizes import TITLE, curves_by_machine, size_table
+from mil_bench.report.cells import Row
+from mil_bench.report.context import Context
+from mil_bench.report.document import Picture, Section
+from mil_bench.report.figures.bag_sizes import Points, cost_against_size
+from mil_bench.report.prose import joined, listed, when
+from mil_bench.store.record import Record, StepCost
+
+# A panel's title, its field of `StepCost`, and the unit that the field is divided by
+_PANELS = (
+    ("A step: milliseconds", "ms", 1),
+    ("A step: peak MB", "peak_mb", 1),
+    ("A step: GFLOPs", "flops", 1e9),
+    ("Once a bag: milliseconds", "once_ms", 1),
+)
+
+
+def add_to(found: Section, context: Context, timings: Sequence[Record]) -> None:
+    """A table and a figure for each machine, as the times of two do not compare."""
+    for number, (machine, curves) in enumerate(curves_by_machine(context.main, timings).items(), 1):
+        name = "bag-size" + when(number > 1, f"-{number}")
+        table = size_table(name, {row.marked: costs for row, costs in curves.items()}, machine)
+        if not table.rows:
+            continue
+        marks = captions.marks(replace(context.main, rows=list(curves)))
+        untimed = [row.label for row in context.main.rows if row not in curves]
+        caption = joined(table.caption, when(untimed, f"No such timing here: {listed(untimed, 6)}."), marks)
+        found.tables.append(replace(table, caption=caption, detail=True))
+        if drawn := {row: costs for row, costs in curves.items() if any(cost.ms for cost in costs)}:
+            about = "Both axes are logarithmic. Where a line ends early, the table says why."
+            found.pictures.append(Picture(name, TITLE, joined(caption, about), _drawing(context, drawn)))
+
+
+def _drawing(context: Context, curves: dict[Row, list[StepCost]]) -> partial[tuple[bytes, bytes]]:
+    panels: dict[str, dict[str, Points]] = {}
+    for title, field, unit in _PANELS:
+        for row, costs in curves.items():
+            if points := [(cost.instances, value / unit) for cost in costs if (value := getattr(cost, field) or 0) > 0]:
+                panels.setdefault(title, {})[row.label] = points
+    others = [row for row in curves if row != context.versus]
+    kinds = {
+        "Graph methods": [row.label for row in others if row.model.graph],
+        "Other methods": [row.label for row in others if not row.model.graph],
+    }
+    versus = context.versus.label if context.versus in curves else None
+    return partial(cost_against_size, panels, kinds, versus, {row.label: context.looks[row.label] for row in curves})
