@@ -1,4 +1,4 @@
-"""How time and memory grow with ten times the bags, and with ten times the instances in each.
+"""How time and memory grow with ten times the bags. `bench.py time` measures growth with the size of a bag.
 
     python benchmarks/growth.py [--bags 16] [--instances 60]
 
@@ -41,13 +41,13 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=list_models("all"))
     args = parser.parse_args()
     become_worker()
-    datasets = [generated(args.bags * a, args.instances * b) for a, b in ((1, 1), (10, 1), (1, 10))]
+    few, many = generated(args.bags, args.instances), generated(10 * args.bags, args.instances)
     rows: list[list[object]] = []
     for name in args.models:
-        (time, memory), *larger = (cost(name, dataset) for dataset in datasets)
-        rows.append([name, f"{time:.0f}", *(f"{t / time:.1f}x" for t, _ in larger), f"{memory:.0f}"])
-        rows[-1] += [f"{megabytes:.0f}" for _, megabytes in larger]
-    headers = ["model", "ms", "10x bags", "10x instances", "MB", "MB, 10x bags", "MB, 10x instances"]
+        time, memory = cost(name, few)
+        more_time, more_memory = cost(name, many)
+        rows.append([name, f"{time:.0f}", f"{more_time / time:.1f}x", f"{memory:.0f}", f"{more_memory:.0f}"])
+    headers = ["model", "ms", "10x bags", "MB", "MB, 10x bags"]
     show(f"From {args.bags} bags of {args.instances} instances", headers, rows)
 
 

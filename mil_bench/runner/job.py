@@ -24,7 +24,7 @@ from mil_bench.registry.entry import Entry
 from mil_bench.runner.process import stay_despite_growth
 from mil_bench.runner.shipping import Shipment, received
 from mil_bench.store.record import Record
-from mil_bench.training.devices import environment, fault_of
+from mil_bench.training.devices import environment, fault_of, train_repeatably
 from mil_bench.training.fold import FoldSettings, as_stored, record_fields, train_fold
 from mil_bench.training.memory import keep_freed_memory, peak_mb, release_memory, reset_peak
 from mil_bench.training.shared_copy import SharedCopy
@@ -99,7 +99,8 @@ def _run(job: Job, entry: Entry, device: torch.device) -> tuple[dict[str, Any], 
     """The record's fields, and the saved model if it is wanted. An external cohort is scored as `predict` would."""
     build = partial(entry.create, **job.options)
     if isinstance(job.dataset.bags, GeneratedBags):
-        return {"step": measure_step(build, job.dataset, job.settings, device)}, None
+        measure = partial(measure_step, build, job.dataset, job.settings, device)
+        return {"step": train_repeatably(device, measure)}, None
     is_at_hand = device.type == "cpu" and not job.dataset.bags.in_files
     residence = Residence(job.room, job.shared, job.workers_on_machine, {} if is_at_hand else _kept_on(device))
     if job.settings.timed_epochs:  # first a short fold, which loads libraries and compiles kernels

@@ -17,7 +17,6 @@ from mil_bench.data.dataset import Bags, Dataset
 from mil_bench.model import MILModel
 from mil_bench.model.traits import Traits, traits_of
 from mil_bench.store.record import NO_STEPS, StepCost
-from mil_bench.training.devices import repeatably
 from mil_bench.training.flops import count_flops
 from mil_bench.training.fold import FoldSettings
 from mil_bench.training.memory import free_bytes, peak_mb, reset_peak
@@ -115,7 +114,7 @@ def measure_step(
 ) -> StepCost:
     """Fit a model on the generated bags, and measure its first step of an epoch, with the bags on the device."""
     instances, available = int(dataset.bags.sizes[0]), available_mb(device)
-    with repeatably(device), seeded(*settings.seed) as random:
+    with seeded(*settings.seed) as random:
         model = build(dataset.bags.width, len(dataset.classes))
         if reason := declined(traits_of(model), instances):  # its constructor may have changed its traits
             return StepCost(instances, reason)

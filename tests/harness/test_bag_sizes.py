@@ -67,6 +67,15 @@ def test_the_flops_of_a_step_are_those_counted_by_hand():
     assert abmil.bags == 1 and abmil.once_ms is None and abmil.ms > 0
 
 
+def test_the_flops_of_an_attention_model_are_those_counted_by_hand():
+    n, width, points = 101, 128, 32
+    (cost,) = (record.step for record in sweep(["settransformer"], [n]))
+    from_features = 3 * n * 1024 * width
+    linear = (7 * n + 8 * points + 2) * width * width + width * 2  # on instances, inducing points and the seed
+    attention = 4 * 2 * n * points * width + 2 * n * width
+    assert cost.flops == pytest.approx(2 * 2 * from_features + 3 * 2 * (linear + attention), rel=0.003)
+
+
 def test_fused_attention_depthwise_convolutions_and_sparse_products_are_counted():
     def flops(function, *shapes):
         values = [torch.randn(shape, requires_grad=True) for shape in shapes]
