@@ -226,7 +226,7 @@ def test_a_sketch_is_whole_only_where_the_bag_is():
 
 
 def save_h5(path, bag, **layout):
-    with h5py.File(path, "w") as file:
+    with h5py.File(path, "w", userblock_size=512) as file:
         file.create_dataset("features", data=bag, **layout)
 
 
@@ -247,6 +247,8 @@ FORMS = [
     ("a.pt", "float32", lambda path, bag: torch.save(torch.tensor(bag), path, _use_new_zipfile_serialization=False)),
     ("a.pt", "float32", save_deflated),
     ("a.h5", "float32", lambda path, bag: save_h5(path, bag.astype(float)[None])),
+    ("a.h5", "float32", lambda path, bag: save_h5(path, bag.astype(">f4"))),
+    ("a.h5", "float32", lambda path, bag: save_h5(path, bag[None], chunks=(1, 2, 2))),
     ("a.h5", "float16", lambda path, bag: save_h5(path, bag.astype("f2"), chunks=(1, 3))),
     ("a.h5", "float32", lambda path, bag: save_h5(path, bag, chunks=(20, 3), compression="gzip")),
 ]

@@ -27,7 +27,7 @@ _PATCH_LABEL_NAMES = INSTANCE_LABEL_NAMES | name_keys("patch_labels tile_labels 
 _NO_FEATURES = re.compile(r"coord|position|location|label|annot|mask|target|^(pos|locs?|xy|y|yinst)$")
 _LOADING = threading.Lock()  # torch keeps one list of safe types for all threads
 _MAPPED_FROM_BYTES = 2**20
-_HDF5_ROWS_BELOW = 0.25  # the share of a matrix from which it is quicker to read all of it
+_CHUNKS_BELOW = 0.25  # the share of an HDF5 matrix from which it is quicker to read all of it
 
 Arrays = Mapping[Any, Any]  # by name. Those of an .h5 or .npy file stay on disk until they are read.
 
@@ -146,17 +146,27 @@ def _stacked(path: Path, rows: list[Any] | tuple[Any, ...]) -> np.ndarray:
     return np.stack([as_array(row).ravel() for row in rows])
 
 
+def _hdf5_rows(stored: Any, rows: np.ndarray) -> np.ndarray:
+    """By a memory map if the values lie in one piece. Otherwise by chunks, if that leaves most of them unread."""
+    import h5py
+
+    size, width = stored.shape[-2:]
+    start = stored.id.get_offset()
+    if start is not None and stored.id.get_type() == h5py.h5t.py_create(stored.dtype):
+        return np.asarray(np.memmap(stored.file.filename, stored.dtype, "r", start, (size, width))[rows])
+    height = stored.chunks[-2] if stored.chunks else size
+    if not 0 < len(rows) * height < _CHUNKS_BELOW * size:
+        return np.asarray(stored).reshape(size, width)[rows]
+    # Given a list of rows, HDF5 takes three times as long.
+    return np.stack([stored[(0, row) if stored.ndim == 3 else row] for row in rows.tolist()])
+
+
 def _rows_of(stored: Any, rows: np.ndarray) -> Any:
-    """A copy of these rising rows of a matrix, which may have a batch axis. As little else as possible is read."""
-    index = (0, rows) if len(stored.shape) == 3 else (rows,)
-    if hasattr(stored, "detach"):
-        return stored.detach().to_dense()[index]
-    if not hasattr(stored, "chunks"):
-        return np.asarray(stored)[index]
-    # HDF5 reads whole chunks, and takes some time over each row that is asked for.
-    height = stored.chunks[-2] if stored.chunks else 1
-    share = len(np.unique(rows // height)) * height / stored.shape[-2]
-    return stored[index] if share < _HDF5_ROWS_BELOW else stored[...][index]
+    """A copy of these rows of a matrix, which may have a batch axis. As little else as possible is read."""
+    if hasattr(stored, "chunks"):
+        return _hdf5_rows(stored, rows)
+    matrix = stored.detach().to_dense() if hasattr(stored, "detach") else np.asarray(stored)
+    return matrix[0, rows] if matrix.ndim == 3 else matrix[rows]
 
 
 def read_matrix(path: Path, stored: Any, rows: np.ndarray | None = None, keep_half: bool = False) -> np.ndarray:
