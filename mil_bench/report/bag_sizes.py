@@ -20,21 +20,24 @@ def curve(records: Sequence[Record]) -> list[StepCost]:
     return [latest[size] for size in sorted(latest)]
 
 
-def _identity(record: Record) -> tuple[str, str, object]:
-    return record.model.spec, record.model.revision, record.settings.get("precision")
+def _describes(timing: Record, scored: Record) -> bool:
+    """Whether it is of the same model. A built-in model's later revision counts too, as nobody can time the earlier."""
+    ours, theirs = timing.model, scored.model
+    is_later = ours.built_in and theirs.built_in and int(ours.revision) > int(theirs.revision)
+    same_precision = timing.settings.get("precision") == scored.settings.get("precision")
+    return ours.spec == theirs.spec and same_precision and (is_later or ours.revision == theirs.revision)
 
 
-def curves_by_machine(main: Comparison, timings: Sequence[Record]) -> dict[str, dict[Row, list[StepCost]]]:
-    """For the rows of `main` that have such timings. The machine that measured last comes first."""
-    rows: dict[tuple[str, str, object], Row] = {}
-    for (row, _), cell in sorted(main.cells.items(), key=lambda item: main.rows.index(item[0][0])):
-        rows.setdefault(_identity(cell.records[0]), row)
-    protocol = main.protocol.of_one_fit.name
-    steps = [record for record in timings if record.step and record.protocol == protocol and _identity(record) in rows]
-    found = {}
+def timings_by_machine(main: Comparison, timings: Sequence[Record]) -> dict[str, dict[Row, list[Record]]]:
+    """For each row of `main` that has some, those of the revision timed last. The last machine comes first."""
+    scored = {row: cell.records[0] for (row, _), cell in main.cells.items()}
+    steps = [record for record in timings if record.step and record.protocol == main.protocol.of_one_fit.name]
+    found: dict[str, dict[Row, list[Record]]] = {}
     for name, records in grouped(sorted(steps, key=lambda record: record.finished, reverse=True), machine).items():
-        by_model = grouped(records, _identity)
-        found[name] = {row: curve(by_model[identity]) for identity, row in rows.items() if identity in by_model}
+        for row in filter(scored.__contains__, main.rows):
+            if own := [record for record in records if _describes(record, scored[row])]:
+                latest = own[0].model.revision
+                found.setdefault(name, {})[row] = [record for record in own if record.model.revision == latest]
     return found
 
 

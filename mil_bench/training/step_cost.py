@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import psutil
@@ -91,7 +92,7 @@ def _measure(stepper: Stepper) -> StepCost:
     for bag in train.bags:
         _forget(bag)
     first_flops = count_flops(take_step)  # this also warms the model up, and has it remember what it will
-    builders = list(train.bags[first].memo)
+    builders: list[Any] = list(train.bags[first].memo)
     flops = count_flops(take_step) if builders else first_flops
 
     def remember_anew() -> None:

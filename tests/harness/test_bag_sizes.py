@@ -173,15 +173,17 @@ def test_the_figure_has_a_row_for_no_more_models_than_it_has_colours():
     assert _rows({"graph": ["a"], "other": ["b"]}) == [("", ["a", "b"])]
 
 
-def test_each_machine_has_its_own_table_and_another_version_of_a_model_none():
+def test_each_machine_has_its_own_table_and_an_earlier_revision_of_a_model_none():
     scored = mil_bench.run(toy_dataset(), "meanmil", epochs=1, folds=2, device="cpu", reports=None)
     (here,) = sweep(["meanmil"], [10])
     there = replace(here, environment={**here.environment, "hardware": "Abacus"}, finished="2001")
+    there = replace(there, model=replace(here.model, revision="99"))
     outdated = replace(here, model=replace(here.model, revision="0"), environment={"hardware": "Slide rule"})
     with blank_figures():
         write_report(scored, "out", timings=[there, here, outdated])
     tables = {path.stem: path.read_text() for path in Path("out/fair/tables").glob("bag-size*.md")}
     assert {name: "Abacus" in text for name, text in tables.items()} == {"bag-size": False, "bag-size-2": True}
+    assert [name for name, text in tables.items() if "at a later revision" in text] == ["bag-size-2"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from mil_bench.report import captions
-from mil_bench.report.bag_sizes import TITLE, curves_by_machine, size_table
+from mil_bench.report.bag_sizes import TITLE, curve, size_table, timings_by_machine
 from mil_bench.report.cells import Row
 from mil_bench.report.context import Context
 from mil_bench.report.document import Picture, Section
@@ -24,14 +24,21 @@ _PANELS = (
 
 def add_to(found: Section, context: Context, timings: Sequence[Record]) -> None:
     """A table and a figure for each machine, as the times of two do not compare."""
-    for number, (machine, curves) in enumerate(curves_by_machine(context.main, timings).items(), 1):
+    for number, (machine, by_row) in enumerate(timings_by_machine(context.main, timings).items(), 1):
+        curves = {row: curve(records) for row, records in by_row.items()}
         name = "bag-size" + when(number > 1, f"-{number}")
         table = size_table(name, {row.marked: costs for row, costs in curves.items()}, machine)
         if not table.rows:
             continue
         marks = captions.marks(replace(context.main, rows=list(curves)))
         untimed = [row.label for row in context.main.rows if row not in curves]
-        caption = joined(table.caption, when(untimed, f"No such timing here: {listed(untimed, 6)}."), marks)
+        revised = [row.label for row, records in by_row.items() if records[0].model.revision != row.model.revision]
+        caption = joined(
+            table.caption,
+            when(untimed, f"No such timing here: {listed(untimed, 6)}."),
+            when(revised, f"Timed at a later revision than that of the scores: {listed(revised, 6)}."),
+            marks,
+        )
         found.tables.append(replace(table, caption=caption, detail=True))
         if drawn := {row: costs for row, costs in curves.items() if any(cost.ms for cost in costs)}:
             about = "Both axes are logarithmic. Where a line ends early, the table says why."
