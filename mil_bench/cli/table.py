@@ -73,7 +73,14 @@ def _records(args: argparse.Namespace) -> list["Record"]:
     from mil_bench.report.cohorts import one_protocol_each
     from mil_bench.report.prose import listed
 
-    records, left_out = one_protocol_each(selected(args), named=bool(args.datasets))
+    records, left_out = one_protocol_each(stored := selected(args), named=bool(args.datasets))
+    tuned = {record.dataset.name for record in stored if record.tuning} - {r.dataset.name for r in records if r.tuning}
+    if tuned:
+        print(
+            f"This table has each model's own setting. For the tuned results on {listed(sorted(tuned), 6)}, "
+            "add --protocol tuned.",
+            file=sys.stderr,
+        )
     if left_out:
         print(
             f"Left out, as their only results chose the epoch on the test fold: {listed(left_out, 6)}. "

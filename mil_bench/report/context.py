@@ -33,6 +33,7 @@ class Context:
         everything = collect(records)
         named = [row for row in everything.rows if row.model.spec == versus]
         studies = divide(everything, named)
+        named = [row for row in named if row in studies.main.rows]
         rankings = [Ranking.of(studies.main, metric) for metric in metrics]
         scored = rankings[0].means.count(axis=1)
         ranked = [studies.main.row(label) for label in rankings[0].standing.index]

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mil_bench.common.text import slug
-from mil_bench.report.cells import Comparison, Row
+from mil_bench.report.cells import Column, Comparison, Row
 from mil_bench.report.collect import assignments
 from mil_bench.report.grouping import grouped
-from mil_bench.report.prose import said, when
 
 FEW = 3  # so many variants and settings of one model can stay in the main comparison without swamping it
 
@@ -27,30 +26,30 @@ class Studies:
     others: list[Study]
 
 
-def _trained_on_less(everything: Comparison) -> list[Row]:
-    """The lower points of each learning curve: the rows that on no dataset are their model's largest --train-size."""
+def _at_largest_size(everything: Comparison) -> Comparison:
+    """Without the lower points of each model's learning curve on each dataset."""
 
-    def curve(row: Row) -> tuple[str, str]:
-        return row.model.spec, assignments({**row.overrides, "train_size": None})
+    def curve(place: tuple[Row, Column]) -> tuple[str, str, Column]:
+        row, column = place
+        return row.model.spec, assignments({**row.overrides, "train_size": None}), column
 
-    largest = set()
-    for rows in grouped(everything.rows, curve).values():
-        for column in everything.columns:
-            cells = {row: everything.cells[row, column] for row in rows if (row, column) in everything.cells}
-            sizes = {
-                row: ("train_size" not in row.overrides, cell.records[0].train_size) for row, cell in cells.items()
-            }
-            largest |= {row for row in sizes if sizes[row] == max(sizes.values())}
-    return [row for row in everything.rows if row not in largest]
+    def size(place: tuple[Row, Column]) -> tuple[bool, int]:
+        return "train_size" not in place[0].overrides, everything.cells[place].records[0].train_size
+
+    largest = [max(places, key=size) for places in grouped(everything.cells, curve).values()]
+    if len(largest) == len(everything.cells):
+        return everything
+    rows = [row for row in everything.rows if any(row == other for other, _ in largest)]
+    notes = (*everything.notes, "Where a model was trained at several sizes, only the largest is here.")
+    return replace(everything, rows=rows, cells={place: everything.cells[place] for place in largest}, notes=notes)
 
 
 def divide(everything: Comparison, keep: Sequence[Row] = ()) -> Studies:
     """Part the rows into the main comparison and the studies. No study takes those in `keep` from the main one."""
-    aside = _trained_on_less(everything)
-    notes = said(when(aside, "Where a model was trained at several sizes, only the largest is here."))
-    families = grouped(
-        (row for row in everything.rows if row not in aside), lambda row: row.model.variant_of or row.model.name
-    )
+    everything = _at_largest_size(everything)
+    families = grouped(everything.rows, lambda row: row.model.variant_of or row.model.name)
+    aside: list[Row] = []
+    notes = []
     studies: list[Study] = []
     for name, rows in sorted(families.items(), key=lambda item: not any(row.model.focus for row in item[1])):
         label = next((row.model.display_name for row in rows if row.model.name == name), name)

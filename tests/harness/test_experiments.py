@@ -316,3 +316,12 @@ def test_a_metric_that_cannot_choose_is_refused():
     split.to_csv("cohort-split.csv", index=False)
     with pytest.raises(mil_bench.InputError, match="auc is undefined on the 4 validation bags"):
         run(select="val", select_metric="auc", splits="cohort-split.csv")
+
+
+def test_encoders_that_were_run_on_other_labels_are_not_compared():
+    write_cohort()
+    for encoder, column in zip(ENCODERS, ["A_mut", "B_mut"], strict=True):
+        pd.read_csv("cohort.csv").fillna(0).to_csv("cohort.csv", index=False)
+        run(features={encoder: encoder}, label_column=column, splits="cohort-split.csv")
+    assert main(["report", "--metrics", "auc"]) == 0
+    assert "other labels" in (TABLES / "encoder-differences-auc.md").read_text()

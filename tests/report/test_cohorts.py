@@ -105,3 +105,11 @@ def test_the_methods_account_for_every_row():
     assert "From the split of a we left out 75 names" in text and "b: of 100 bags listed, 100 were used." in text
     for each in (text, " ".join(terminal_table(records).split())):
         assert "a: the split has no test side, so its validation side is scored and chose nothing." in each
+
+
+def test_each_dataset_shows_its_own_largest_size(table):
+    def at(dataset, size):
+        return [replace(record, train_size=size) for record in cell(dataset=dataset, overrides={"train_size": size})]
+
+    _, two, eight = grid(table(at("c", 2) + at("c", 8) + at("d", 1) + at("d", 2), *MARKDOWN))
+    assert (two[1], eight[2]) == ("–", "–") and "–" not in (two[2], eight[1])

@@ -5,9 +5,9 @@ from itertools import combinations
 
 from mil_bench.metrics import METRICS
 from mil_bench.report import captions
-from mil_bench.report.cells import Column, Comparison
+from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.context import Context
-from mil_bench.report.document import Section, Table
+from mil_bench.report.document import Entry, Section, Table
 from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import joined
 from mil_bench.report.scores import by_row, score_table, with_divergence
@@ -25,11 +25,18 @@ def _cohorts(comparison: Comparison) -> dict[str, dict[Column, str]]:
     return {name: {column: encoders[column] for column in columns} for name, columns in found.items() if columns[1:]}
 
 
+def _difference(first: Cell | None, second: Cell | None, metric: str, decimals: int) -> Entry:
+    """Separate runs may have left out different slides."""
+    if first and second and any(a.train != b.train for a, b in zip(first.distinct, second.distinct, strict=False)):
+        return Entry("other folds", remark="the two were trained on different bags")
+    return paired_difference(first, second, metric, decimals)
+
+
 def _differences(comparison: Comparison, cohorts: dict[str, dict[Column, str]], metric: str) -> Table:
     pairs = [(name, *pair) for name, columns in cohorts.items() for pair in combinations(columns, 2)]
     entries = [
         [
-            paired_difference(one, other, metric, comparison.decimals(metric, first))
+            _difference(one, other, metric, comparison.decimals(metric, first))
             for one, other in zip(comparison.down(first), comparison.down(second), strict=True)
         ]
         for _, first, second in pairs

@@ -48,6 +48,10 @@ def _score(cell: Cell | None, metric: str, decimals: int) -> Entry:
     return with_seeds(_interval(cell.scores(metric), cell, f".{decimals}f"), cell.seed_spread(metric), f".{decimals}f")
 
 
+def _labels(cell: Cell) -> list[object]:
+    return [cell.records[0].dataset.classes, *(record.labels for record in cell.distinct)]
+
+
 def paired_difference(first: Cell | None, second: Cell | None, metric: str, decimals: int = 3) -> Entry:
     """The first less the second, in bold where its 95% interval excludes zero."""
     if first is None or second is None or first is second or not (first.whole and second.whole):
@@ -56,6 +60,8 @@ def paired_difference(first: Cell | None, second: Cell | None, metric: str, deci
         return WITHHELD
     if [record.test for record in first.distinct] != [record.test for record in second.distinct]:
         return Entry("other folds", remark="the two were tested on different splits, so their folds cannot be paired")
+    if _labels(first) != _labels(second):
+        return Entry("other labels", remark="the two were given different labels, so their scores cannot be compared")
     scores = [cell.by_fold(lambda record: record.score(metric)) for cell in (first, second)]
     differences = scores[0] - scores[1]
     if first.has_one_test_set and not np.isnan(differences).any():
