@@ -15,7 +15,7 @@ from mil_bench.data.dataset import Dataset
 from mil_bench.data.splits import Split
 from mil_bench.runner.cell import Cell, Cohort, Fold
 from mil_bench.runner.job import TIMED_OUT, now
-from mil_bench.runner.local import DIED_TWICE, LocalWorkers, _in_a_worker
+from mil_bench.runner.local import DIED_TWICE, LocalWorkers, in_a_worker
 from mil_bench.runner.progress import roughly
 from mil_bench.runner.results import Results
 from mil_bench.runner.runner import Runner
@@ -119,7 +119,7 @@ def time_bag_sizes(
     results = Results(folder, rerun={spec.info.spec for spec in specs})
     runner = Runner(results, LocalWorkers([device], 1, STEPS_TO_TIMEOUT * step_limit + SPARE_SECONDS))
     describe = partial(environment, workers=1)
-    machine = describe(device) if device.type == "cpu" else _in_a_worker(describe, device)
+    machine = describe(device) if device.type == "cpu" else in_a_worker(describe, device)
     records: list[Record] = []
     for size in sorted(set(sizes)):
         dataset, index = generated_dataset(size), store.FolderIndex(folder)

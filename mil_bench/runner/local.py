@@ -55,7 +55,7 @@ class LocalWorkers(Workers):
         self.per_gpu = WORKERS_PER_GPU
         if cohort <= SCALED_ONCE_BYTES:  # not worth starting a process to ask
             return SCALED_ONCE_BYTES
-        free = min(_in_a_worker(free_bytes, device) for device in self.devices)
+        free = min(in_a_worker(free_bytes, device) for device in self.devices)
         self.per_gpu = workers_for_gpu(free, cohort)
         return room_in(free / math.ceil(min(self.count(), jobs) / len(self.devices)))
 
@@ -71,7 +71,7 @@ class LocalWorkers(Workers):
             yield from run_locally(jobs, self.devices, self.count(), self.timeout)
 
 
-def _in_a_worker(question: Callable[[torch.device], Answer], device: torch.device) -> Answer:
+def in_a_worker(question: Callable[[torch.device], Answer], device: torch.device) -> Answer:
     """So that this process holds none of the GPU's memory, nor the only context that it may allow."""
     worker = new_worker()
     try:
@@ -82,7 +82,7 @@ def _in_a_worker(question: Callable[[torch.device], Answer], device: torch.devic
 
 def fault_in_a_worker(device: torch.device) -> str:
     try:
-        return _in_a_worker(fault_of, device)
+        return in_a_worker(fault_of, device)
     except BrokenProcessPool:
         return "it killed the process that tried it"
 

@@ -164,7 +164,7 @@ def test_a_gpu_gets_as_many_workers_as_can_keep_the_cohort(free, cohort, workers
 
 
 def test_each_worker_of_a_gpu_is_told_its_room(monkeypatch):
-    monkeypatch.setattr(local, "_in_a_worker", lambda *_: 40 * GIB)
+    monkeypatch.setattr(local, "in_a_worker", lambda *_: 40 * GIB)
     monkeypatch.setattr("joblib.cpu_count", lambda **_: 16)
     gpus = [torch.device("cuda", number) for number in range(2)]
     usual, asked = local.LocalWorkers(gpus), local.LocalWorkers(gpus, wanted=8)

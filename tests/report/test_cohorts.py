@@ -73,7 +73,8 @@ def test_a_flag_that_one_model_had_is_in_its_label_or_in_a_note(table):
 
 
 def test_a_part_of_the_training_bags_is_never_the_full_row(table):
-    records = cell(dataset="a") + [r for size in (1, 0.5) for r in cell(dataset="b", overrides={"train_size": size})]
+    records = cell(dataset="a") + cell(dataset="b", overrides={"train_size": 1})
+    records += cell(dataset="d", overrides={"train_size": 0.5})
     records += cell(dataset="c", overrides={"train_size": 1.0})
     found = labels(table(records, *MARKDOWN))
     assert sorted(found) == ["ABMIL", *(rf"ABMIL (train\_size={size})" for size in ("0.5", "1", "1.0"))]
