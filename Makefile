@@ -25,6 +25,7 @@ lint: $(VENV)/.installed-test
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+# At most eight minutes. The output goes to $OUT, or to results/gpu.
 gpu: $(VENV)/.installed
 	$(VENV)/bin/python benchmarks/gpu.py $(ARGS)
 

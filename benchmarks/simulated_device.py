@@ -18,6 +18,7 @@ aten = torch.ops.aten
 NAME = "simulated"
 _MOVES = {aten._to_copy.default, aten.copy_.default}
 _TAKE_HOST_INDICES = {aten.index.Tensor, aten.index_put_.default, aten.index_put.default, aten._index_put_impl_.default}
+arrivals: list[tuple[torch.Size, int]] = []  # the shape and the bytes of each tensor copied from the CPU
 _kept = []  # a library's kernels last as long as it does
 
 
@@ -67,6 +68,10 @@ def _compute(function: Any, *args: Any, **kwargs: Any) -> Any:
     plain_kwargs = {name: _mapped(plain, value) for name, value in kwargs.items()}
     if hosted and function not in _MOVES:
         _refuse_mixing(function, args, hosted)
+    if function in _MOVES:
+        source = args[1] if function is aten.copy_.default else args[0]
+        if not isinstance(source, OnDevice):
+            arrivals.append((source.shape, source.nbytes))
     if "device" in plain_kwargs:
         plain_kwargs["device"] = "cpu"
     result = function(*plain_args, **plain_kwargs)

@@ -239,8 +239,36 @@ sys.exit(gpu.main())
 
 def test_every_model_agrees_with_the_cpu_and_runs_whole_folds_on_another_device():
     """On a GPU where there is one."""
-    status, output = in_benchmarks("-c", WITH_SMALL_FORESTS, "--part", "agreement", "folds")
+    status, output = in_benchmarks("-c", WITH_SMALL_FORESTS, "--here", "--part", "agreement", "folds")
     assert status == 0 and output.count(f"{len(MODELS)} of {len(MODELS)} passed") == 2, output
+
+
+def test_features_give_the_same_predictions_from_any_place_and_resident_ones_are_copied_once():
+    status, output = in_benchmarks("-c", "import sys, gpu; sys.exit(gpu.main())", "--here", "--part", "residence")
+    assert status == 0 and "residence: 2 of 2 passed" in output, output
+    status, output = in_benchmarks("-c", "import sys, gpu; sys.exit(gpu.main())", "--here", "--part", "copies")
+    stored = 2 * 37 * sum(range(20, 32))
+    counts = [f"first fold: [{stored}, 0]", "second fold: [0, 0]", "second model: [0, 0]", f"[{stored}, {stored}]"]
+    assert status == 0 and all(count in output for count in counts), output
+
+
+STAND_INS = """
+import sys, gpu
+SCRIPTS = {"times": "print('a fault'); exit(1)", "folds": "print('sound')"}
+SCRIPTS["slides"] = "import time; print('half'); time.sleep(600)"
+gpu.command_of = lambda part, _: [sys.executable, "-S", "-c", "from sys import exit; " + SCRIPTS[part]]
+gpu.STAGES = [(["times"], 1), (["folds"], 1), (["slides"], 1), (["workers"], 1)]
+gpu.LEAST_SECONDS = 0.1
+sys.exit(gpu.main())
+"""
+
+
+def test_make_gpu_outlives_a_failed_part_keeps_a_stopped_ones_output_and_names_what_it_skips(tmp_path):
+    status, output = in_benchmarks("-c", STAND_INS, "--out", str(tmp_path), "--deadline", "3")
+    verdicts = [line.split()[:2] for line in (tmp_path / "summary.txt").read_text().splitlines()]
+    assert verdicts == [["times:", "FAILED"], ["folds:", "passed"], ["slides:", "STOPPED"], ["workers:", "SKIPPED,"]]
+    assert status == 1 and "a fault" in output and "--part slides workers" in output
+    assert (tmp_path / "output.txt").read_text().endswith("deadline\nhalf\n")
 
 
 FAULTY = """
@@ -261,7 +289,7 @@ for name in FAULTS:
             self.layer = mil_bench.InputLinear(in_dim, num_classes)
         def forward(self, bags):
             return mil_bench.Output(self.fault(bags.mean(self.layer(bags))))
-sys.argv[1:] = ["--part", "agreement", "--models", *FAULTS]
+sys.argv[1:] = ["--here", "--part", "agreement", "--models", *FAULTS]
 sys.exit(gpu.main())
 """
 
