@@ -126,7 +126,7 @@ def short_fold(
     sample: int | None = None,
     after_epoch: Callable[[], object] | None = None,
 ) -> Trained:
-    spec = parse_spec(name, FAIR, {"epochs": 2, "batch_size": 4})
+    spec = parse_spec(name, FAIR, {"epochs": 2})
     settings = FoldSettings(FAIR, replace(spec.recipe, sample_instances=sample), (0,))
     split = stratified_folds(dataset, 3, 0)[number]
     return train_fold(spec.entry.create, dataset, split, settings, device, after_epoch, residence)

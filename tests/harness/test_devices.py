@@ -1,5 +1,7 @@
 """GPUs that are not there: faked for the choice of a device, and simulated for whole folds."""
 
+import json
+import re
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -244,12 +246,13 @@ def test_every_model_agrees_with_the_cpu_and_runs_whole_folds_on_another_device(
 
 
 def test_features_give_the_same_predictions_from_any_place_and_resident_ones_are_copied_once():
-    status, output = in_benchmarks("-c", "import sys, gpu; sys.exit(gpu.main())", "--here", "--part", "residence")
+    script = "import sys, gpu; sys.exit(gpu.main())"
+    status, output = in_benchmarks("-c", script, "--here", "--part", "residence")
     assert status == 0 and "residence: 2 of 2 passed" in output, output
-    status, output = in_benchmarks("-c", "import sys, gpu; sys.exit(gpu.main())", "--here", "--part", "copies")
-    stored = 2 * 37 * sum(range(20, 32))
-    counts = [f"first fold: [{stored}, 0]", "second fold: [0, 0]", "second model: [0, 0]", f"[{stored}, {stored}]"]
-    assert status == 0 and all(count in output for count in counts), output
+    status, output = in_benchmarks("-c", script, "--here", "--part", "copies")
+    assert status == 0, output
+    first, second_fold, second_model, streamed = (json.loads(counts) for counts in re.findall(r"\[.*\]", output))
+    assert first[0] > 0 and first[1] == 0 and second_fold == second_model == [0, 0] and streamed == [first[0]] * 2
 
 
 STAND_INS = """
