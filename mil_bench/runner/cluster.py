@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import multiprocessing
 import os
 import tempfile
@@ -28,6 +29,7 @@ from mil_bench.runner.local import DIED_TWICE, TRIES
 from mil_bench.runner.process import Worker
 from mil_bench.runner.workers import Outcomes, Workers
 from mil_bench.training.devices import find_devices
+from mil_bench.training.memory import room_for_features
 
 CONNECT_SECONDS, POLL_SECONDS, PATIENCE_SECONDS = 5, 1, 600
 DEATHS = 3  # of workers while they trained it, before a fold is blamed. A batch system ends workers too.
@@ -113,10 +115,18 @@ def _prepare(device: str) -> None:
         worker_device(device)
 
 
+@cache
+def _room(device: str, workers_on_machine: int) -> int:
+    """For features. It is settled once, as what is free later lacks what the workers have kept."""
+    gpus = 1 if ":" in device else max(torch.cuda.device_count(), 1)
+    return room_for_features(worker_device(device), math.ceil(workers_on_machine / gpus))
+
+
 def _train(job: Job, device: str) -> Outcome:
     _prepare(device)
     try:
-        return execute(job, worker_device(device), 1)
+        room = _room(device, job.workers_on_machine) if job.room is None else job.room
+        return execute(replace(job, room=room), worker_device(device), 1)
     except InputError as error:
         return Outcome(job.completed(error=str(error)))
 

@@ -51,7 +51,7 @@ class Job:
     keep_model: bool = False
     room: int | None = None  # the bytes of features that its worker may keep on its device; None leaves that to it
     shared: SharedCopy | None = None
-    workers_on_machine: int = 1
+    workers_on_machine: int = 1  # of a cluster
 
     def completed(self, **fields: Any) -> Record:
         return replace(self.record, finished=now(), **fields)
@@ -102,7 +102,7 @@ def _run(job: Job, entry: Entry, device: torch.device) -> tuple[dict[str, Any], 
         measure = partial(measure_step, build, job.dataset, job.settings, device)
         return {"step": train_repeatably(device, measure)}, None
     is_at_hand = device.type == "cpu" and not job.dataset.bags.in_files
-    residence = Residence(job.room, job.shared, job.workers_on_machine, {} if is_at_hand else _kept_on(device))
+    residence = Residence(job.room, job.shared, {} if is_at_hand else _kept_on(device))
     if job.settings.timed_epochs:  # first a short fold, which loads libraries and compiles kernels
         short = replace(job.settings, recipe=replace(job.settings.recipe, epochs=1))
         train_fold(build, job.dataset, job.split, short, device, residence=residence)

@@ -55,19 +55,24 @@ class LocalWorkers(Workers):
         self.per_gpu = WORKERS_PER_GPU
         if cohort <= SCALED_ONCE_BYTES:  # not worth starting a process to ask
             return SCALED_ONCE_BYTES
-        free = min(in_a_worker(free_bytes, device) for device in self.devices)
+        try:
+            free = min(in_a_worker(free_bytes, device) for device in self.devices)
+        except RuntimeError:  # it is full or broken, which the folds will report
+            free = 0
         self.per_gpu = workers_for_gpu(free, cohort)
         return room_in(free / math.ceil(min(self.count(), jobs) / len(self.devices)))
 
     def attempt(self, jobs: list[Job]) -> Outcomes:
         cohorts = list({job.dataset.bags.fingerprint: job.dataset.bags for job in jobs}.values())
         largest = max(int(bags.stored_bytes.sum()) for bags in cohorts)
-        room = self._divide_gpus(largest, len(jobs)) if self.devices[0].type == "cuda" else None
+        room = jobs[0].room  # which is set for a fold's second try, alone
+        if room is None and self.devices[0].type == "cuda":
+            room = self._divide_gpus(largest, len(jobs))
         streamed = [bags for bags in cohorts if bags.in_files and bags.stored_bytes.sum() > (room or 0)]
         with shared_copy(streamed) as shared:
             if shared and self.devices[0].type == "cpu":
                 room = 0
-            jobs = [replace(job, room=room if job.room is None else job.room, shared=shared) for job in jobs]
+            jobs = [replace(job, room=room, shared=shared) for job in jobs]
             yield from run_locally(jobs, self.devices, self.count(), self.timeout)
 
 

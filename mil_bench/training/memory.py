@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import math
 import platform
 import re
 from contextlib import suppress
@@ -27,11 +26,9 @@ def room_in(part: float) -> int:
     return max(0, int(part - max(WORKING_BYTES, WORKING_SHARE * part)))
 
 
-def room_for_features(device: torch.device, held: int, workers: int) -> int:
-    """For one of a machine's workers, which take its GPUs in turn. It already holds some bytes of features."""
-    if device.type != "cuda":
-        return OWN_BYTES
-    return room_in((free_bytes(device) + held) / math.ceil(workers / torch.cuda.device_count()))
+def room_for_features(device: torch.device, workers: int = 1) -> int:
+    """For one of so many workers on a device, none of which keeps any yet."""
+    return room_in(free_bytes(device) / workers) if device.type == "cuda" else OWN_BYTES
 
 
 @cache

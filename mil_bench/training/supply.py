@@ -6,7 +6,6 @@ use the same ones, and all three places give the same numbers.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -23,15 +22,13 @@ from mil_bench.training.shared_copy import SharedCopy
 class Residence:
     """What a process may use in order not to read a bag again."""
 
-    room: int | None = None  # the bytes that it may keep on its device; by default, its part of what is free
+    room: int | None = None  # the bytes that it may keep on its device; by default, most of what is free
     shared: SharedCopy | None = None
-    workers: int = 1  # on its machine
     kept: dict[str, Tensor] = field(default_factory=dict)  # by each bag's identity. A worker's outlives its folds.
 
     def reserve(self, identities: list[str], nbytes: np.ndarray, device: torch.device) -> np.ndarray:
         """Which of these bags stay on the device: the first that fit. Others make way, the oldest first."""
-        held = sum(bag.nbytes for bag in self.kept.values())
-        room = room_for_features(device, held, self.workers) if self.room is None else self.room
+        room = room_for_features(device) if self.room is None else self.room
         stays = np.cumsum(nbytes) <= room
         staying = {identity for identity, fits in zip(identities, stays, strict=True) if fits}
         others = {identity: bag.nbytes for identity, bag in self.kept.items() if identity not in staying}
@@ -50,6 +47,7 @@ class FoldSupply:
         self.identities = [bags.identity(index) for index in range(len(bags))]
         self.stays = residence.reserve(self.identities, bags.stored_bytes, device)
         self.ahead = ReadAhead(self._read, self._nbytes)
+        self._copying = torch.cuda.Stream(device) if device.type == "cuda" else None
 
         def on_device(values: np.ndarray | None) -> Tensor | None:
             return None if values is None else torch.tensor(values, dtype=torch.float32).to(device)
@@ -76,14 +74,10 @@ class FoldSupply:
             shared.fill(identity, whole)
         return whole if rows is None else whole.index_select(0, torch.from_numpy(rows))
 
-    @cached_property
-    def _copying(self) -> torch.cuda.Stream:
-        return torch.cuda.Stream(self.device)
-
     def _read(self, bag: Deferred) -> Tensor:
         """The second thread's part. On CUDA that includes the copy, from pinned memory and beside the running step."""
         values = self._on_host(bag.index, self._rows_to_read(bag))
-        if self.device.type != "cuda":
+        if self._copying is None:
             return values
         with torch.cuda.device(self.device), torch.cuda.stream(self._copying):
             copied = values.pin_memory().to(self.device, non_blocking=True)
@@ -92,7 +86,9 @@ class FoldSupply:
 
     def _is_at_hand(self, bag: Deferred) -> bool:
         identity, shared = self.identities[bag.index], self.residence.shared
-        return identity in self.residence.kept or bool(self.device.type == "cpu" and shared and shared.holds(identity))
+        if self.stays[bag.index] and identity in self.residence.kept:
+            return True
+        return bool(self.device.type == "cpu" and shared and shared.holds(identity))
 
     def expect(self, bags: Iterable[Deferred]) -> None:
         self.ahead.expect(bag for bag in bags if not self._is_at_hand(bag))
