@@ -230,6 +230,18 @@ def save_h5(path, bag, **layout):
         file.create_dataset("features", data=bag, **layout)
 
 
+def test_a_file_that_links_to_a_changed_one_is_read_again(reads):
+    with h5py.File("a.h5", "w") as file:
+        file["features"] = h5py.ExternalLink("target.h5", "features")
+    for bag in (np.ones((2, 3)), np.zeros((2, 3))):
+        save_h5("target.h5", bag)
+        for name in ("a.h5", "target.h5"):
+            assert FileBags([Path(name)], ReadOptions()).fingerprint == MemoryBags([bag]).fingerprint
+    reads.clear()
+    FileBags([Path("a.h5"), Path("target.h5")], ReadOptions())
+    assert reads == ["a.h5"]
+
+
 def save_deflated(path, bag):
     torch.save(torch.tensor(bag), "plain.pt")
     with zipfile.ZipFile("plain.pt") as plain, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as packed:

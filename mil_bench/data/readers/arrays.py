@@ -51,6 +51,13 @@ def open_hdf5(path: Path) -> Any:
         return h5py.File(path, "r")
 
 
+def lies_elsewhere(path: Path, stored: Any) -> bool:
+    """Whether an HDF5 file only links to this array, whose values can then change while that file does not."""
+    if not hasattr(stored, "is_virtual"):
+        return False
+    return bool(stored.is_virtual or stored.external or Path(stored.file.filename) != file_of(path))
+
+
 def _numpy_types() -> list[Any]:
     """What unpickling arrays and scalars needs, as NumPy 1 and 2 name it. Arrays of objects stay refused."""
     builders = {"_reconstruct": np.zeros(0).__reduce__()[0], "scalar": np.float64(0).__reduce__()[0]}

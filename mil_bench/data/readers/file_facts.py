@@ -16,6 +16,7 @@ from mil_bench.data.readers.arrays import (
     coordinates_name,
     features_name,
     file_of,
+    lies_elsewhere,
     opened,
     patch_labels_name,
     precision_of,
@@ -72,6 +73,7 @@ class FileFacts:
     uses_beside: bool  # whether they are those of the file beside it
     misfit_coordinates: str  # the name of a file of coordinates whose shape is not the bag's
     patch_labels: np.ndarray | None  # those in the file, unchecked
+    linked: bool  # whether other files hold some of its arrays, so that its own state tells nothing
     state: State | None = None  # in which the file is known to hold these values
 
 
@@ -106,6 +108,8 @@ def file_facts(request: Request) -> tuple[FileFacts, Fields]:
         stored = arrays[name]
         features = read_matrix(path, stored)
         precision = precision_of(stored)
+        used = (name, coordinates_name(arrays), patch_labels_name(arrays)) if hasattr(stored, "chunks") else ()
+        linked = any(lies_elsewhere(path, arrays[each]) for each in used if each)
         # A slide's one vector may come with the positions and the labels of the patches that it sums up.
         if len(getattr(stored, "shape", features.shape)) > 1:
             if found := coordinates_name(arrays):
@@ -145,6 +149,7 @@ def file_facts(request: Request) -> tuple[FileFacts, Fields]:
         uses_beside=uses_beside,
         misfit_coordinates=misfit,
         patch_labels=labels,
+        linked=linked,
     )
     return facts, summary
 
@@ -182,7 +187,7 @@ def fresh_facts(request: Request) -> FileFacts:
     if _states(request) != states:
         return facts
     request.summary_entry(facts.digest).save(summary)
-    if not settled:
+    if facts.linked or not settled:
         return facts
     fields = {name: value for name, value in vars(facts).items() if name != "state"}
     entry.save(fields | {"ranges": np.stack([facts.ranges.low, facts.ranges.high])})
