@@ -180,6 +180,7 @@ class Dataset:
     slides: tuple[dict[str, int], ...] | None = None  # of bags made of several slides: each one's id and size
     dropped: tuple[str, ...] = ()  # the bags, slides and patients that were left out, which a split may still name
     rows: RowCount | None = None  # of a user's table
+    slides_left_out: dict[str, int] = field(default_factory=dict)  # by reason, beyond the rows that were left out
     splits: Path | None = None  # its own folds
     scores_validation: bool = False  # its own folds have no test side, so the one called val is scored
     unknown_in_split: int = 0  # the names in its own folds that its table lacks, under --drop-missing

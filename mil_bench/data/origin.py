@@ -28,6 +28,9 @@ class Origin:
     patients: tuple[str, ...] = ()  # with --slide-table, those of the dataset's table
     slide_owners: tuple[str, ...] = ()  # and those of the slide table
     near_files: dict[str, str] = field(default_factory=dict)  # for a slide with no file, one named nearly like it
+    unsure_files: dict[str, list[str]] = field(default_factory=dict)  # slides that an id begins, and may not mean
+    only_normal: tuple[str, ...] = ()  # the barcodes of patients whose only files are of normal tissue
+    entries: dict[str, int] = field(default_factory=dict)  # for each bag, the entry of the table that it is counted as
     dropped_column: list[np.ndarray] | None = None  # the last one of a MATLAB file, bag by bag
     misfit_coordinates: tuple[str, ...] = ()  # files of coordinates whose shape is not their bag's
     unjoined: "Dataset | None" = None  # with a bag for each slide, if they were joined by patient

@@ -7,11 +7,12 @@ import numpy as np
 
 from mil_bench.common.errors import InputError
 from mil_bench.common.text import digest
-from mil_bench.data.dataset import Dataset
+from mil_bench.data.dataset import Dataset, RowCount
 from mil_bench.data.grouping import copied_bags
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.labels import folded
 from mil_bench.data.readers.names import bare_name
+from mil_bench.data.readers.splits import bags_in_no_fold
 from mil_bench.data.splits import (
     Split,
     part_of_training,
@@ -93,6 +94,15 @@ def _has_groups(dataset: Dataset) -> bool:
     return bool(dataset.groups) and list(map(bare_name, dataset.groups or ())) != list(map(bare_name, slides))
 
 
+def _account(dataset: Dataset, rows: RowCount) -> dict[str, Any]:
+    account = asdict(rows)
+    if dataset.slides_left_out:
+        account["slides_left_out"] = dataset.slides_left_out
+    if dataset.given_folds and (unused := len(bags_in_no_fold(dataset, dataset.given_folds))):
+        account["bags_in_no_fold"] = unused
+    return account
+
+
 def describe_design(dataset: Dataset) -> dict[str, Any]:
     """What captions say of a dataset. Only what applies is there."""
     design: dict[str, Any] = {}
@@ -110,9 +120,9 @@ def describe_design(dataset: Dataset) -> dict[str, Any]:
     if shared := len(parted_groups(dataset, dataset.given_folds or [])):
         design["shared_groups"] = shared
     if dataset.rows:
-        design["rows"] = asdict(dataset.rows)
+        design["rows"] = _account(dataset, dataset.rows)
     if dataset.external and dataset.external.rows:
-        design["external_rows"] = asdict(dataset.external.rows)
+        design["external_rows"] = _account(dataset.external, dataset.external.rows)
     if dataset.scores_validation:
         design["scores_validation"] = True
     if dataset.unknown_in_split:

@@ -55,7 +55,7 @@ def _panel(path: Path, table: Table) -> dict[str, Table]:
     flags: dict[str, Table] = {
         column: {
             "label_column": column,
-            "drop_unlabelled": True,
+            "in_panel": True,
             "other_labels": tuple(other for other in columns if other != column),
         }
         for column in columns
@@ -76,7 +76,7 @@ def _encoders(table: Table) -> dict[str, Table]:
     external_names = list(external) if isinstance(external, Mapping) else []
     if external and sorted(names) != sorted(external_names):
         raise InputError(f"--test-features must name the same encoders as --features: {', '.join(names) or 'none'}.")
-    flags: dict[str, Table] = {name: {} for name in names}
+    flags: dict[str, Table] = {name: {"named_encoder": True} for name in names}
     for name in names:
         for prefix in ("", "test_") if external else ("",):
             folders = table[f"{prefix}features"]

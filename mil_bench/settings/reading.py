@@ -72,7 +72,9 @@ class Reading(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(Reading):
     like: "Features | None" = None  # for new bags: the features of training
+    named_encoder: bool = False  # then no path in the table leads out of the folder of features
     other_features: tuple[str, ...] = ()  # the folders of other encoders: a slide that one of them lacks is missing
+    in_panel: bool = False  # then rows whose label is missing are left out
     other_labels: tuple[str, ...] = ()  # the other columns of a panel, which are no features
 
     def __post_init__(self) -> None:

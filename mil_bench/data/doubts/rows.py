@@ -118,3 +118,24 @@ def unmatched_files(dataset: Dataset) -> Finding | None:
         f"--drop-missing leaves out {len(near):,} slides whose file has their name in another form: {pairs}",
         "Write the ids as the files have them. A spreadsheet keeps zeros in a column of text.",
     )
+
+
+@doubt("short-ids", "dataset")
+def short_ids(dataset: Dataset) -> Finding | None:
+    if not (unsure := dataset.origin.unsure_files):
+        return None
+    pairs = "; ".join(f"{name!r} begins {listing(slides, 2)}" for name, slides in list(unsure.items())[:3])
+    return Finding(
+        f"{len(unsure):,} ids begin the names of files that may or may not be theirs: {pairs}",
+        "Name each row's files in a 'path' column, parted by ';'. Remove a row that has none.",
+    )
+
+
+@doubt("normal-slides", "training")
+def normal_slides(dataset: Dataset) -> Finding | None:
+    if not (patients := dataset.origin.only_normal):
+        return None
+    return Finding(
+        f"{len(patients):,} patients have only slides of normal tissue, by their barcodes: {listing(patients, 3)}",
+        "Remove their rows. If those slides are meant, write their barcodes in place of the patients'.",
+    )

@@ -34,9 +34,13 @@ from mil_bench.data.readers.locating import FILE_ENDINGS, Finder, Located, Slide
 from mil_bench.data.readers.names import SUFFIXES, bare_name, listed_slides
 from mil_bench.data.readers.roster import Roster
 from mil_bench.data.readers.selection import Selection
+from mil_bench.data.readers.short_ids import only_normal, unsure_files
 from mil_bench.data.readers.sides import FOLD_NAMES, side_columns
 from mil_bench.data.readers.table import Table, name_key, text_column
 from mil_bench.settings.reading import ReadOptions
+
+NO_FILE = "with no feature file"  # two of the reasons for which a row or a slide is left out
+EMPTY_FILE = "with an empty feature file"
 
 
 def file_column(table: Table) -> int | None:
@@ -216,9 +220,9 @@ def _empty_elsewhere(located: list[Located], options: ReadOptions) -> set[Path]:
     return empty
 
 
-def _locate_rows(table: Table, column: int, options: ReadOptions) -> list[Located]:
+def _locate_rows(table: Table, column: int, options: ReadOptions, of_patients: bool) -> list[Located]:
     listed = {text for each in (column, *table.named(SLIDE_NAMES)) for text in table.coded(each)[0]}
-    finders = finders_for(table.path, listed, options)
+    finders = finders_for(table.path, listed, options, of_patients)
     cells, codes = table.coded(column)
     located = [locate(cell, finders) for cell in cells]
     return [located[code] for code in codes]
@@ -230,16 +234,33 @@ def _notes_on_matching(ids: list[str], found: list[Located]) -> list[str]:
         notes.append(f"{len(short):,} ids take the files whose names they begin: {listing(short, 3)}")
     if missing := [slide for own in found for slide in own.missing]:
         notes.append(f"left out {len(missing):,} slides with no feature file, of bags that stay: {listing(missing)}")
+    if normal := [slide for own in found for slide in own.normal]:
+        notes.append(f"left out {len(normal):,} slides of normal tissue, by their barcodes: {listing(normal, 3)}")
     return notes
+
+
+def _evidence_on_matching(roster: Roster, column: int, found: list[Located]) -> dict[str, Any]:
+    of_patients = column == roster.table.positions.get("group") or column in patient_columns(roster.table)
+    rows = dict(zip(roster.table.strings(column).to_pylist(), found, strict=True))
+    return {"unsure_files": unsure_files(rows, of_patients), "only_normal": only_normal(rows)}
+
+
+def _slides_left_out(found: list[Located], located: list[dict[str, Path]]) -> dict[str, int]:
+    """Of the bags that stay. `located` has the slides that are not empty."""
+    return {
+        NO_FILE: sum(len(own.missing) for own in found),
+        EMPTY_FILE: sum(len(own.slides) for own in found) - sum(map(len, located)),
+        "of normal tissue": sum(len(own.normal) for own in found),
+    }
 
 
 def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Dataset:
     selection, column = _selection(table, options, labelled)
-    by_row = _locate_rows(table, column, options)
+    by_row = _locate_rows(table, column, options, of_patients=selection.whole.positions.get("group") == column)
     sought = list(compress(by_row, selection.kept))
     drops_missing = options.drop_missing and any(own.slides for own in sought)
     if drops_missing:
-        selection.leave_out(np.array([not own.slides for own in by_row]), "with no feature file")
+        selection.leave_out(np.array([not own.slides for own in by_row]), NO_FILE)
     selection.drop_unlabelled()
     roster = Roster(selection)
     _refuse_repeats(roster)
@@ -264,12 +285,15 @@ def read_bag_table(table: Table, options: ReadOptions, labelled: bool) -> Datase
         located = [{name: path for name, path in own.items() if path not in empty} for own in located]
         without = np.zeros(len(table), bool)
         without[selection.kept] = [not own for own in located]
-        selection.leave_out(without, "with an empty feature file")
+        selection.leave_out(without, EMPTY_FILE)
         roster, located = Roster(selection), list(filter(None, located))
+        found = list(compress(by_row, selection.kept))
+    selection.count_slides(_slides_left_out(found, located))
     used = {slide for own in located for slide in own}
-    lost = [slide for own in by_row for slide in (*own.slides, *own.missing) if slide not in used]
+    lost = [slide for own in by_row for slide in (*own.slides, *own.missing, *own.normal) if slide not in used]
     unused = [other for other in selection.roles.ignored + selection.roles.rest if other != column]
     evidence = _evidence(files) | {"near_files": _near_files(sought) if drops_missing else {}}
+    evidence |= _evidence_on_matching(roster, column, found)
     fields = {
         "coordinates": files.coordinates,
         "instance_labels": files.instance_labels,

@@ -157,6 +157,8 @@ def unlabelled_texts(texts: Sequence[str], options: ReadOptions) -> list[str]:
     missing = [text for text in dict.fromkeys(texts) if is_missing(text)]
     if WORD_LABELS in options.accept or options.classes is not None:
         return missing
+    if options.in_panel and not options.drop_unlabelled:
+        return missing
     return missing + [word for word in words_among_numbers(texts) if can_be_dropped(word, bool(missing))]
 
 

@@ -44,5 +44,14 @@ def patient_in(name: str) -> str | None:
 
 
 def loose_name(name: str) -> str:
-    """An id without what differs between exports: case, leading zeros, a final .0 and punctuation."""
-    return re.sub(r"(?<!\d)0+(?=\d)|[\W_]", "", name.casefold().removesuffix(".0"))
+    """An id without what differs between exports: case, leading zeros, a final .0 and punctuation.
+
+    Numbers stay apart, so that `P1-0` is not `P10`.
+    """
+    parts = re.findall(r"\d+|[^\W_]", name.casefold().removesuffix(".0"))
+    return " ".join(part.lstrip("0") or "0" for part in parts)
+
+
+def is_normal_tissue(slide: str) -> bool:
+    """Whether the name is a TCGA barcode with a sample code from 10 to 19."""
+    return bool(re.match(r"TCGA-\w\w-\w{4}-1\d(?!\d)", slide, re.IGNORECASE))

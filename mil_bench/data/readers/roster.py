@@ -185,6 +185,10 @@ class Roster:
         others = {
             name: texts for name, texts in self._texts_by_bag(readable).items() if not split or name not in split.names
         }
+        slides = self.selection.slides_left_out()
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in slides.items())
+        account = [f"slides left out besides: {reasons}"] if slides else []
+        entries = dict(zip(self.ids, self.selection.entries(self.first_rows), strict=True))
         return Dataset(
             name=table_name(table.path),
             bags=bags,
@@ -192,14 +196,15 @@ class Roster:
             classes=self.classes,
             ids=tuple(self.ids),
             groups=self.groups,
-            notes=(*table.notes, f"columns: {self._columns}", *left_out, *notes, *self._notes),
+            notes=(*account, *table.notes, f"columns: {self._columns}", *left_out, *notes, *self._notes),
             task=self.task,
             group_column="" if self.roles.group is None else table.names[self.roles.group],
             dropped=self.selection.dropped(lost),
             rows=self.selection.account(),
+            slides_left_out=slides,
             order_given=self.options.classes is not None,
             splits=table.path if split else None,
             positive_known=positive_is_known(self.classes, self.options),
-            origin=replace(self._origin, unused_columns=others, own_split=split, **origin),
+            origin=replace(self._origin, unused_columns=others, own_split=split, entries=entries, **origin),
             **fields,
         )

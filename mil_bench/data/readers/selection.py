@@ -1,6 +1,7 @@
 """The rows of a table that are used, and the account of those that are left out."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -34,7 +35,10 @@ class Selection:
         # The entry that each row is counted as. An entry is left out when the last of its rows is.
         self._entries = self.bag_of_row if unit == "bags" else np.arange(len(table))
         self._left_out: dict[str, int] = {}
+        self._gone: list[tuple[str, np.ndarray]] = []  # each reason, and the rows that were left out for it
+        self._slides_left_out: Counter[str] = Counter()
         if table.unjoined:
+            self._slides_left_out["of patients that the table lacks"] = table.unjoined.slides
             self._entries = table.lines  # a patient's row stands here once for each slide
             self._left_out["with no slide"] = table.unjoined.rows
         self._listed = self._count() + sum(self._left_out.values())
@@ -59,6 +63,7 @@ class Selection:
             return
         before = self._count()
         self.kept &= ~gone
+        self._gone.append((reason, np.flatnonzero(gone)))
         self._left_out[reason] = self._left_out.get(reason, 0) + before - self._count()
         if not self.kept.any():
             raise InputError(f"{self.whole.path} has no bag left. It has {self.account().describe()}.")
@@ -105,7 +110,7 @@ class Selection:
         return np.isin(texts, unlabelled_texts(present, self.options))[codes]
 
     def drop_unlabelled(self) -> None:
-        if self.roles.label is None or not drops_unlabelled(self.options, self.labelled):
+        if self.roles.label is None or not (self.options.in_panel or drops_unlabelled(self.options, self.labelled)):
             return
         if (rows := self._in_whole_bags(self._lack_labels(self.roles.label))).any():
             firsts = np.flatnonzero(rows)[np.unique(self.bag_of_row[rows], return_index=True)[1]]
@@ -115,6 +120,25 @@ class Selection:
 
     def account(self) -> RowCount:
         return RowCount(self._unit, self._listed, {why: count for why, count in self._left_out.items() if count})
+
+    def count_slides(self, left_out: Mapping[str, int]) -> None:
+        """Add to the account the slides that were left out of bags that stay, by reason."""
+        self._slides_left_out.update(left_out)
+
+    def slides_left_out(self) -> dict[str, int]:
+        """By reason, those that `account` does not show, as their entry stays or the table has none."""
+        counts = self._slides_left_out.copy()
+        counted = self.bag_of_row[self.kept]
+        for reason, rows in reversed(self._gone) if self.whole.unjoined else ():
+            of_entries_that_stay = rows[np.isin(self._entries[rows], self._entries[self.kept])]
+            slides = np.setdiff1d(self.bag_of_row[of_entries_that_stay], counted)
+            counts[reason] += len(slides)
+            counted = np.concatenate([counted, slides])
+        return {reason: count for reason, count in counts.items() if count}
+
+    def entries(self, rows: np.ndarray) -> list[int]:
+        """What these rows of `self.table` are counted as."""
+        return list(self._entries[self.kept][rows].tolist())
 
     def _names(self, rows: np.ndarray) -> dict[str, None]:
         """The bags of these rows, the slides that their ids list, and their patients."""

@@ -16,9 +16,12 @@ SIDES = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _PATIENTS = "(?:patient|case)(?:s|ids?)?"
-_LIST = re.compile(rf"({'|'.join(SIDES)})(|ids?|slides?|slideids?|(?:slide)?path|labels?|names?|{_PATIENTS})")
+_HELD_OUT = ("holdout", "heldout")  # the test side, unless another list is called so
+_LIST = re.compile(
+    rf"({'|'.join([*SIDES, *_HELD_OUT])})(?:set)?(|ids?|slides?|slideids?|(?:slide)?path|labels?|names?|{_PATIENTS})"
+)
 WIDE_KEYS = frozenset(side + rest for side in SIDES for rest in ("label", "slidepath"))  # bare sides are also values
-_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+TRUTH = {"true": True, "1": True, "false": False, "0": False}
 FOLD_NAMES = name_keys("fold fold_id test_fold kfold")
 
 
@@ -83,8 +86,12 @@ def side_lists(names: Sequence[str], *, labels: bool = False) -> dict[str, int]:
     """Which of these columns or keys lists each side's ids, or else its labels. Slides say more than patients."""
     matches = {place: match for place, name in enumerate(names) if (match := _LIST.fullmatch(name_key(name)))}
     places = [place for place, match in matches.items() if ("label" in match[2]) == labels]
-    places.sort(key=lambda place: (not lists_patients(names[place]), "name" not in matches[place][2]))
-    best = {SIDES[matches[place][1]]: place for place in places}
+
+    def rank(place: int) -> tuple[bool, ...]:
+        word, rest = matches[place].groups()
+        return word in SIDES, not lists_patients(names[place]), "name" not in rest, matches[place][0] == word + rest
+
+    best = {SIDES.get(matches[place][1], "test"): place for place in sorted(places, key=rank)}
     return {side: best[side] for side in ("train", "val", "test") if side in best}
 
 
@@ -99,7 +106,7 @@ def stacked(table: Table) -> Table | None:
     others = [column for column, name in enumerate(table.names) if not _LIST.fullmatch(name_key(name))]
     texts = {column: table.strings(column).to_pylist() for column in range(len(table.names))}
     ids = {side: column for side, column in ids.items() if any(texts[column])}
-    marks = others and all(text.casefold() in _TRUTH for column in ids.values() for text in texts[column])
+    marks = others and all(text.casefold() in TRUTH for column in ids.values() for text in texts[column])
     named = max(others, key=lambda column: len(set(texts[column])), default=0)
     if not marks and table.named(frozenset().union(*ROLE_NAMES["bag"])):
         return None
@@ -107,7 +114,7 @@ def stacked(table: Table) -> Table | None:
         (row, texts[named][row] if marks else text, texts[labels[side]][row] if side in labels else "", side)
         for side, column in ids.items()
         for row, text in enumerate(texts[column])
-        if (_TRUTH[text.casefold()] if marks else text.casefold() not in MISSING)
+        if (TRUTH[text.casefold()] if marks else text.casefold() not in MISSING)
     ]
     headers = [table.names[column] for column in ids.values()]
     id_name = "slide_id"

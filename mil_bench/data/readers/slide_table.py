@@ -101,6 +101,6 @@ def join_slides(table: Table, options: ReadOptions) -> tuple[Table, dict[str, tu
         columns=[*(table.columns[at] for at in kept), *(slides.columns[at] for at in added)],
         notes=(*table.notes, f"joined to {count} slides of {slides.path.name}", *notes),
         positions={"group": kept.index(own)} if own in kept else {},
-        unjoined=Unjoined(len(without_slide), (*chain(*lost.values()), *stray_names)),
+        unjoined=Unjoined(len(without_slide), len(strays), (*chain(*lost.values()), *stray_names)),
     )
     return joined, {"patients": tuple(patients), "slide_owners": tuple(owners)}

@@ -7,7 +7,7 @@ from pathlib import Path
 from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import listing, reading
 from mil_bench.data.readers.formats import table_name
-from mil_bench.data.readers.sides import SIDES
+from mil_bench.data.readers.sides import SIDES, side_lists
 from mil_bench.data.readers.split_rows import LIST_ENDINGS, TESTED, SplitRow, file_rows, numbers_in, side_rows
 from mil_bench.settings.reading import ReadOptions
 
@@ -26,14 +26,20 @@ def _words(path: Path) -> set[str]:
     return set(re.findall(r"[a-z]+", table_name(path).lower()))
 
 
+def _without_numbers(name: str) -> str:
+    return re.sub(r"\d+", "", name.lower())
+
+
 def _by_side(paths: list[Path]) -> dict[str, list[Path]]:
     """The tables whose names have the word for one side."""
-    found = defaultdict(list)
-    for path in paths:
+    found, otherwise = defaultdict(list), defaultdict(list)
+    for path in (path for path in paths if path.suffix.lower() in _TABLES):
         sides = {SIDES[word] for word in _words(path) if word in SIDES}
-        if len(sides) == 1 and path.suffix.lower() in _TABLES:
+        if len(sides) == 1:
             found[sides.pop()].append(path)
-    return found
+        for side in side_lists([_without_numbers(table_name(path))]):  # such as testset.csv and holdout.csv
+            otherwise[side].append(path)
+    return found | {side: files for side, files in otherwise.items() if side not in found}
 
 
 def _rows_of_sides(files: dict[str, list[Path]], options: ReadOptions) -> list[SplitRow]:
@@ -72,7 +78,7 @@ def _rows_of_files(paths: list[Path], options: ReadOptions) -> list[SplitRow]:
 def _rows_of_subfolders(folder: Path, paths: list[Path], options: ReadOptions) -> list[SplitRow]:
     """Subfolders are the folds of one split only if each holds one fold, and their names differ only in numbers."""
     found = {path: rows for path in paths if path.is_dir() and (rows := _rows_of_files(_entries(path), options))}
-    kinds = {re.sub(r"\d+", "", path.name.lower()): path.name for path in reversed(found)}
+    kinds = {_without_numbers(path.name): path.name for path in reversed(found)}
     if len(kinds) > 1 or any(len({row.fold for row in rows}) > 1 for rows in found.values()):
         names = listing(sorted(kinds.values()) if len(kinds) > 1 else [path.name for path in found])
         raise InputError(
@@ -81,6 +87,12 @@ def _rows_of_subfolders(folder: Path, paths: list[Path], options: ReadOptions) -
         )
     in_order = sorted(found, key=lambda path: numbers_in(path.name))
     return [row._replace(fold=(number,)) for number, path in enumerate(in_order) for row in found[path]]
+
+
+def files_within(folder: Path) -> list[Path]:
+    """The tables and lists in a folder and in its subfolders."""
+    paths = [path for entry in _entries(folder) for path in (_entries(entry) if entry.is_dir() else [entry])]
+    return [path for path in paths if path.suffix.lower() in (*_TABLES, *LIST_ENDINGS) and path.is_file()]
 
 
 def folder_rows(folder: Path, options: ReadOptions) -> tuple[list[SplitRow], list[str]]:

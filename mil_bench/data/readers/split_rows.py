@@ -193,38 +193,55 @@ def side_rows(path: Path, side: str, options: ReadOptions) -> list[SplitRow]:
     return [SplitRow(0, (), side, name, path, table.place(row)) for row, name in enumerate(names)]
 
 
-def _folds_within(node: object, outer_test: dict[str, object]) -> Iterator[dict[str, object]]:
+def _folds_within(path: Path, node: object, outer_test: dict[str, object]) -> Iterator[dict[str, object]]:
     """The innermost objects that have a list for `train`. A list for `test` further out serves all those within."""
     if isinstance(node, list):
         for child in node:
-            yield from _folds_within(child, outer_test)
+            yield from _folds_within(path, child, outer_test)
     elif isinstance(node, Mapping):
         keys = list(node)
         sides = {side: keys[place] for side, place in side_lists(keys).items()}
         test = {sides["test"]: node[sides["test"]]} if "test" in sides else outer_test
-        inner = [fold for key in sorted(keys, key=numbers_in) for fold in _folds_within(node[key], test)]
+        by_key = {key: list(_folds_within(path, node[key], test)) for key in sorted(keys, key=numbers_in)}
+        kinds = {re.sub(r"\d+", "", name_key(key)): key for key, folds in by_key.items() if folds}
+        if len(kinds) > 1:
+            raise InputError(
+                f"{path} holds several splits or cohorts: {listing(kinds.values())}. Save one of them in a file of its "
+                "own. The folds of one split are a list, or have names that differ only in numbers."
+            )
+        inner = [fold for folds in by_key.values() for fold in folds]
         if not inner and "train" in sides:
             inner = [{**test, **{key: node[key] for key in sides.values()}}]
         yield from inner
 
 
-def _arrays(path: Path) -> dict[str, object]:
-    """The lists of an .npz file. Objects are refused, as unpickling them could run code."""
+def _arrays(path: Path, every: bool) -> dict[str, object]:
+    """The lists of an .npz file: `every` one, or the sides'. Objects are refused, as unpickling them could run code."""
     with np.load(path, allow_pickle=False) as archive:
         check_limit(path, sum(member.file_size for member in archive.zip.infolist()), "bytes in a dataset file")
-        try:
-            arrays = {archive.files[at]: archive[archive.files[at]] for at in side_lists(archive.files).values()}
-        except ValueError as error:
-            raise InputError(f"{path}: {error}. Save each side's ids as text, with numpy.array(ids, str).") from None
+        sides = [archive.files[at] for at in side_lists(archive.files).values()]
+        arrays = {}
+        for key in archive.files if every else sides:
+            try:
+                arrays[key] = archive[key]
+            except ValueError as error:
+                if key in sides:
+                    advice = "Save each side's ids as text, with numpy.array(ids, str)."
+                    raise InputError(f"{path}: {error}. {advice}") from None
     return {key: (ids.astype(str) if ids.dtype.kind == "S" else ids).tolist() for key, ids in arrays.items()}
+
+
+def list_content(path: Path, every: bool = False) -> object:
+    """What a JSON or .npz file holds."""
+    with reading(path, "a file of splits"):
+        check_limit(path, path.stat().st_size, "bytes in a dataset file")
+        return _arrays(path, every) if path.suffix.lower() == ".npz" else json.loads(path.read_bytes())
 
 
 def _list_rows(path: Path) -> list[SplitRow]:
     """From JSON or NumPy lists of ids, named after their sides."""
     with reading(path, "a file of splits"):
-        check_limit(path, path.stat().st_size, "bytes in a dataset file")
-        content = _arrays(path) if path.suffix.lower() == ".npz" else json.loads(path.read_bytes())
-        folds = list(_folds_within(content, {}))
+        folds = list(_folds_within(path, list_content(path), {}))
     if not folds:
         raise InputError(f"{path} holds no split. It needs lists of ids, with names such as train and test_patients.")
     rows = []
@@ -241,16 +258,21 @@ def _list_rows(path: Path) -> list[SplitRow]:
     return rows
 
 
+def split_table(path: Path, options: ReadOptions) -> Table:
+    table = read_table(path, options, _header_names(options), header=True)
+    # The words train and val are also values, so they mark the header only where nothing else does.
+    if not _has_ids(table, options) and not side_columns(table) and not table.named(WIDE_KEYS):
+        return read_table(path, options, SIDES, header=True)
+    return table
+
+
 def file_rows(path: Path, options: ReadOptions) -> list[SplitRow]:
     """From a file that holds whole folds."""
     if "descriptor" in path.stem.lower():
         raise InputError(f"{path} counts the bags of a split, and does not list them. Give its folder.")
     if path.suffix.lower() in LIST_ENDINGS:
         return _list_rows(path)
-    table = read_table(path, options, _header_names(options), header=True)
-    # The words train and val are also values, so they mark the header only where nothing else does.
-    if not _has_ids(table, options) and not side_columns(table) and not table.named(WIDE_KEYS):
-        table = read_table(path, options, SIDES, header=True)
+    table = split_table(path, options)
     by_bag = stacked(table)
     if by_bag and not side_columns(by_bag):
         raise InputError(f"{path} fills only one side. A split needs ids under train, and under val or test.")

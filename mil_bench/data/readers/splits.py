@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from mil_bench.common.errors import InputError
-from mil_bench.data.dataset import Dataset
+from mil_bench.data.dataset import Dataset, RowCount
 from mil_bench.data.grouping import with_groups
 from mil_bench.data.readers.checks import listing
 from mil_bench.data.readers.split_folders import folder_rows
 from mil_bench.data.readers.split_names import bags_by_name, unknown_names
 from mil_bench.data.readers.split_rows import TESTED, Name, SplitRow, file_rows, table_rows
+from mil_bench.data.readers.unread_lists import refuse_unread_lists
 from mil_bench.data.splits import Split, given_folds
 from mil_bench.settings.reading import ReadOptions
 
@@ -84,6 +85,24 @@ def _folds(rows: list[SplitRow], bags: BagsByName, dataset: Dataset, path: Path)
     return list(repeats.values())
 
 
+def bags_in_no_fold(dataset: Dataset, repeats: list[list[Split]]) -> np.ndarray:
+    sides = [side for folds in repeats for fold in folds for side in (fold.train, fold.validation, fold.test)]
+    return np.setdiff1d(np.arange(len(dataset)), np.concatenate(sides))
+
+
+def _account(dataset: Dataset, repeats: list[list[Split]]) -> RowCount | None:
+    """The table's rows, of which those are left out that no fold has a bag of."""
+    if dataset.rows is None:
+        return None
+    unused = {dataset.ids[bag] for bag in bags_in_no_fold(dataset, repeats)}
+    entries, bag_names = dataset.origin.entries, {}
+    if slides := dataset.origin.unjoined:
+        bag_names = dict(zip(slides.ids, slides.groups or (), strict=True))
+    used = {entry for name, entry in entries.items() if bag_names.get(name, name) not in unused}
+    left_out = dataset.rows.left_out | {"in no fold of the split": len(set(entries.values()) - used)}
+    return replace(dataset.rows, left_out={reason: count for reason, count in left_out.items() if count})
+
+
 def _summary(whose: str, dataset: Dataset, repeats: list[list[Split]]) -> list[str]:
     """What a split does with the bags, for the lines that a run prints."""
     folds = [fold for own in repeats for fold in own]
@@ -92,7 +111,7 @@ def _summary(whose: str, dataset: Dataset, repeats: list[list[Split]]) -> list[s
     notes = [f"split: {whose}, " + (f"{len(folds)} folds; the first has {sizes}" if len(folds) > 1 else sizes)]
     trained = np.concatenate([fold.train for fold in folds])
     held_out = np.concatenate([side for fold in folds for side in (fold.validation, fold.test)])
-    unused = np.setdiff1d(np.arange(len(dataset)), np.concatenate([trained, held_out]))
+    unused = bags_in_no_fold(dataset, repeats)
     untested = np.setdiff1d(trained, held_out) if len(folds) > 1 else unused[:0]
     for what, bags in {"in no fold": unused, "only trained on": untested}.items():
         if len(bags):
@@ -115,11 +134,14 @@ def _with_rows(
         rows = [row._replace(side="test") if row.side == "val" else row for row in rows]
         notes = [*notes, "the split has no test side, so its val side is scored and chooses nothing"]
     repeats = _folds(rows, bags, dataset, path)
+    if scores_validation and path != dataset.splits:
+        refuse_unread_lists(path, repeats, dataset, options)
     if patients := {bag: name.patient for name, found in bags.items() if name.patient for bag in found}:
         source = f"the patient in {path.resolve().name}"
         dataset = with_groups(dataset, [patients.get(bag) for bag in range(len(dataset))], source)
     return replace(
         dataset,
+        rows=_account(dataset, repeats),
         splits=path,
         given_folds=repeats,
         scores_validation=scores_validation,

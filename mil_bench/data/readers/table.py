@@ -27,6 +27,7 @@ class Unjoined:
     """What only one of a table and its --slide-table has."""
 
     rows: int  # of patients with no slide
+    slides: int  # of patients with no row
     names: tuple[str, ...]  # those patients, and the slides that have no patient
 
 

@@ -16,9 +16,13 @@ from mil_bench.settings.protocols import PROTOCOLS
 def _account(name: str, rows: dict[str, Any], bags: int) -> str:
     used = rows["listed"] - sum(rows["left_out"].values())
     text = f"{name}: of {rows['listed']:,} {rows['unit']} listed, {used:,} were used"
-    text += when(used != bags, f", as {bags:,} bags")
+    unused = rows.get("bags_in_no_fold", 0)
+    text += when(used != bags - unused, f", as {bags - unused:,} bags")
     reasons = [f"{number:,} {reason}" for reason, number in rows["left_out"].items() if number]
-    return text + when(reasons, f"; we left out {listed(reasons)}") + "."
+    text += when(reasons, f"; we left out {listed(reasons)}") + "."
+    slides = [f"{count(number, 'slide')} {reason}" for reason, number in rows.get("slides_left_out", {}).items()]
+    text += when(slides, f" We also left out {listed(slides)}.")
+    return text + when(unused and used != bags - unused, f" No fold has the other {count(unused, 'bag')}.")
 
 
 def _accounts(main: Comparison, column: Column) -> list[str]:
@@ -31,7 +35,7 @@ def _accounts(main: Comparison, column: Column) -> list[str]:
     if (rows := newest.design.get("external_rows")) and newest.external:
         sentences.append(_account(f"Its external cohort {newest.external.name}", rows, len(newest.external.bags)))
     if unknown := newest.design.get("unknown_in_split"):
-        sentences.append(f"From the split of {column.label} we left out {count(unknown, 'name')} that no used bag has.")
+        sentences.append(f"From the split of {column.label} we left out {count(unknown, 'name')} that its table lacks.")
     return sentences
 
 
