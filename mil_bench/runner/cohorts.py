@@ -146,7 +146,7 @@ def load_cohorts(settings: RunSettings) -> tuple[list[Dataset], dict[str, Table]
     """The datasets, and the tables that they came from, by name. The doubts of all are raised together."""
     datasets: dict[str, Dataset] = {}
     tables = {}
-    with read_once():
+    with read_once(settings.quiet):
         for given_name, table in _tables(settings):
             name, found = _datasets_of(given_name, table, settings)
             tables[name] = {key: value.name if isinstance(value, Dataset) else value for key, value in table.items()}
