@@ -20,7 +20,7 @@ from contextlib import suppress
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 from unittest.mock import patch
 
 import h5py
@@ -38,7 +38,7 @@ from mil_bench.training.devices import CPU
 from mil_bench.training.trainer import timed
 
 SLIDES, INSTANCES, WIDTH = 200, 10_000, 1024
-FEW, EPOCHS = 40, 5  # against the rival
+FEW, EPOCHS = 40, 3  # against the rival
 BENCH = Path(__file__).parents[1] / "bench.py"
 
 
@@ -88,8 +88,8 @@ def bench(folder: Path, name: str, flags: str) -> tuple[float, float, list[Recor
 
 
 def epoch_seconds(records: list[Record]) -> float:
-    """The last of each fold, by when the features are where they stay."""
-    return median(record.history["ms"][-1] or 0 for record in records) / 1000
+    """The mean of all but each fold's first, which reads the files."""
+    return fmean(ms or 0 for record in records for ms in record.history["ms"][1:]) / 1000
 
 
 def whole(folder: Path, device: str) -> None:
@@ -97,9 +97,9 @@ def whole(folder: Path, device: str) -> None:
     slides = f"--datasets {write_table(folder, 'all.csv', range(SLIDES))} --features {folder} {usual}"
     _, memory, records = bench(folder, "whole", slides)
     epoch, setup = epoch_seconds(records), max(record.seconds["setup"] for record in records)
-    sampled = epoch_seconds(bench(folder, "sampled", f"{slides} --sample-instances 512")[2])
+    sampled = epoch_seconds(bench(folder, "sampled", f"{slides} --sample-instances 512 --epochs 10")[2])
     runs = {"whole": slides, "musk1": f"--datasets musk1 {usual}"}
-    times = np.median([[bench(folder, name, flags)[0] for name, flags in runs.items()] for _ in range(5)], 0)
+    times = np.median([[bench(folder, name, flags)[0] for name, flags in runs.items()] for _ in range(3)], 0)
     rows: list[list[object]] = [
         ["Reopening the finished run, against one on musk1", f"{times[0]:.1f} s", f"{times[0] / times[1]:.2f}x"],
         [f"A fold's set-up, against an epoch of {epoch:.1f} s", f"{setup:.2f} s", f"{setup / epoch:.1%}"],
