@@ -7,7 +7,9 @@ from importlib.resources import files
 from typing import Any
 
 PAPER_DOMAINS = ("news", "web", "image", "medicine")  # in the paper's order
-DOMAINS = (*PAPER_DOMAINS, "birds", "corel", "protein", "biocreative")
+FILE_DOMAINS = (*PAPER_DOMAINS, "birds", "corel", "protein", "biocreative")  # each set is one small file
+DOMAINS = (*FILE_DOMAINS, "tcga")
+TCGA_FOLDER = "tcga"  # the `file` of every set that is made from the TCGA slides
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,18 @@ class Listing:
     family: str = ""  # sets cut from one corpus, which are not independent evidence
     in_core: bool = False
     stands_for: str = ""  # where the name is a code
+
+
+@dataclass(frozen=True)
+class TcgaTask:
+    """Which rows and columns of the table of slides make a set."""
+
+    group: str
+    rows: dict[str, list[str]]  # the values to keep, by column
+    label: str  # the column of classes, or of events, whose times are then in `<label>.time`
+    classes: dict[str, str]  # each value to keep and its name, with the positive one last; empty for survival
+    one_slide: bool  # of each patient
+    patients: int  # how many to draw of each class, or 0 for all
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,27 @@ def families() -> dict[str, Family]:
 def catalogue() -> dict[str, Listing]:
     read: dict[Any, Any] = {str: str, int: int, bool: "1".__eq__}
     rows = _rows("datasets.csv")
+    of_slides = {"domain": "tcga", "family": "TCGA", "in_paper": "0", "in_core": "0", "file": TCGA_FOLDER, "sha256": ""}
+    rows += [of_slides | row for row in _rows("tcga.csv")]
     return {row["name"]: Listing(*(read[each.type](row[each.name]) for each in fields(Listing))) for row in rows}
+
+
+@cache
+def tcga_tasks() -> dict[str, TcgaTask]:
+    """In tcga.csv, `rows` is COLUMN=A|B, and `classes` is A|B, where a class may be renamed, as in 1=mutated."""
+    tasks = {}
+    for row in _rows("tcga.csv"):
+        column, _, values = row["rows"].partition("=")
+        classes = [each.split("=") for each in row["classes"].split("|") if each]
+        tasks[row["name"]] = TcgaTask(
+            group=row["group"],
+            rows={column: values.split("|")} if column else {},
+            label=row["label"],
+            classes={names[0]: names[-1] for names in classes},
+            one_slide=row["one_slide"] == "1",
+            patients=int(row["patients"] or 0),
+        )
+    return tasks
 
 
 def groups() -> dict[str, list[str]]:
@@ -61,5 +95,10 @@ def groups() -> dict[str, list[str]]:
             group: [listing.name for listing in catalogue().values() if listing.domain == group.removesuffix(".all")]
             for group in ("birds.all", "corel.all", "biocreative")
         },
-        "all": list(catalogue()),
+        # Not the slides: nobody should start a large download, under other terms, without naming it.
+        "all": [listing.name for listing in catalogue().values() if listing.domain in FILE_DOMAINS],
+        **{
+            group: [name for name, task in tcga_tasks().items() if task.group == group]
+            for group in ("tcga", "tcga.os", "tcga.dev")
+        },
     }

@@ -8,7 +8,9 @@ from mil_bench.settings.kinds import split_commas
 
 
 def add_arguments(parser: arguments.Parser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="datasets or groups (default: all)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="datasets or groups (default: all, which leaves out the TCGA slides)"
+    )
     parser.add_argument(
         "--datasets", nargs="+", action="extend", default=[], metavar="NAME", help="the same, as a flag"
     )
@@ -16,7 +18,7 @@ def add_arguments(parser: arguments.Parser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from mil_bench.data.catalogue import data_folder, fetch, files_of
+    from mil_bench.data.catalogue import fetch, files_of
     from mil_bench.data.digits import BUILT_IN
     from mil_bench.data.loading import expand_datasets
 
@@ -27,5 +29,5 @@ def execute(args: argparse.Namespace) -> int:
         if name in BUILT_IN:
             print(f"{name}: built in")
         for listing in [] if name in BUILT_IN else files_of(name):
-            print(f"{listing.name}: {fetch(listing, data_folder(data_dir, listing))}", flush=True)
+            print(f"{listing.name}: {fetch(listing, data_dir)}", flush=True)
     return 0

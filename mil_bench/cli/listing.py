@@ -26,17 +26,17 @@ def _models(settings: RunSettings) -> tuple[list[list[object]], dict[str, list[s
 
 def _datasets(settings: RunSettings) -> tuple[list[list[object]], dict[str, list[str]]]:
     from mil_bench.catalogue.datasets import catalogue, groups
-    from mil_bench.data.catalogue import JOINED, data_folder
+    from mil_bench.data.catalogue import JOINED, is_present
     from mil_bench.data.digits import BUILT_IN
 
     rows: list[list[object]] = [["name", "domain", "bags", "positive", "instances", "features", "set", "file"]]
     for own in (load() for load in BUILT_IN.values()):
         sizes = [len(own), own.labels.sum() if own.classes else "-", own.bags.sizes.sum(), own.bags.width]
         rows.append([own.name, own.domain, *sizes, "-", "built in"])
-    dev = groups()["dev"]
+    dev = groups()["dev"] + groups()["tcga.dev"]
     for item in catalogue().values():
-        sizes = [item.bags, item.positive, item.instances, item.features]
-        state = "present" if (data_folder(settings.data_dir, item) / item.file).exists() else "to download"
+        sizes = [item.bags, item.positive or "-", item.instances, item.features]
+        state = "present" if is_present(item, settings.data_dir) else "to download"
         rows.append(
             [item.name, item.domain, *sizes, "paper" if item.in_paper else "dev" if item.name in dev else "-", state]
         )

@@ -1,15 +1,15 @@
 """Finding, downloading and reading the named benchmark sets."""
 
-import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pooch
 
-from mil_bench.catalogue.datasets import Listing, catalogue, groups
-from mil_bench.common.errors import InputError
+from mil_bench.catalogue.datasets import TCGA_FOLDER, Listing, catalogue, groups
+from mil_bench.data import tcga
 from mil_bench.data.dataset import Dataset, MemoryBags
+from mil_bench.data.downloads import Folder, fetch_file, folder_with
 from mil_bench.data.origin import Origin
 from mil_bench.data.readers import read_file
 from mil_bench.data.readers.matlab import read_matlab
@@ -25,17 +25,20 @@ _ELSEWHERE = {
     "corel": _CSV_COPIES,
     "protein": "Andmo2004/DBSCAN-TO-MIL-TFG/117c541d71c5b02721df1a239744b3ad928ee2d8/datasets",
 }
-RETRIES = 2
 JOINED = "corel"  # the task of 20 classes, made from the files of the group corel.all
 
-Folder = str | os.PathLike[str] | None
+# For a domain whose sets are no files of their own, the function that makes one from its row of the catalogue.
+MAKERS: dict[str, Callable[[Listing, Folder, ReadOptions], Dataset]] = {"tcga": tcga.load_task}
 
 
-def data_folder(given: Folder, listing: Listing | None = None) -> Path:
-    """Of the folders listed, as in PATH, the one that has the file. Otherwise the first, which takes downloads."""
-    listed = str(given or os.environ.get("MIL_BENCH_DATA") or "").split(os.pathsep)
-    folders = [Path(name).expanduser() for name in listed if name] or [Path("datasets")]
-    return next((folder for folder in folders if listing and (folder / listing.file).exists()), folders[0])
+def data_folder(given: Folder, listing: Listing) -> Path:
+    return folder_with(listing.file, given)
+
+
+def is_present(listing: Listing, given: Folder) -> bool:
+    if listing.file == TCGA_FOLDER:
+        return tcga.is_present(given)
+    return (data_folder(given, listing) / listing.file).exists()
 
 
 def address_of(listing: Listing) -> str:
@@ -43,33 +46,16 @@ def address_of(listing: Listing) -> str:
     return f"https://raw.githubusercontent.com/{place}/{listing.file}" if place else ADDRESS + listing.file
 
 
-def fetch(listing: Listing, folder: Path) -> Path:
-    """The checked file, downloaded if it is missing. A file that is already there is never replaced."""
-    path, address = folder / listing.file, address_of(listing)
-    if path.exists():
-        if pooch.file_hash(str(path)) != listing.sha256:
-            raise InputError(
-                f"{path} is not the catalogue's {listing.name}: its sha256 differs. "
-                f"Move it away to get a fresh copy, or use it as your own data with --datasets {path}."
-            )
-        return path
-    pooch.get_logger().setLevel("WARNING")
-    try:
-        source = pooch.Pooch(folder, "", {listing.file: listing.sha256}, {listing.file: address}, RETRIES)
-        source.fetch(listing.file, downloader=pooch.HTTPDownloader(timeout=20))
-    except (OSError, ValueError) as error:
-        reason = "what arrived has the wrong sha256" if "SHA256" in str(error) else type(error).__name__
-        if (response := getattr(error, "response", None)) is not None:
-            reason = f"HTTP {response.status_code} {response.reason}"
-        raise InputError(
-            f"Could not download {listing.file} ({reason}).\n"
-            f"Get it from {address}\nand put it in {folder.resolve()}, or try --datasets digits, which is built in."
-        ) from None
-    return path
+def fetch(listing: Listing, given: Folder) -> Path:
+    """The checked file or folder that a set is read from, downloaded if it is missing."""
+    if listing.file == TCGA_FOLDER:
+        return tcga.fetch(given)
+    path = data_folder(given, listing) / listing.file
+    return fetch_file(address_of(listing), path, listing.sha256, f", or use it as your own data with --datasets {path}")
 
 
-def load_listed(listing: Listing, folder: Path) -> Dataset:
-    if (path := fetch(listing, folder)).suffix == ".mat":
+def load_listed(listing: Listing, given: Folder) -> Dataset:
+    if (path := fetch(listing, given)).suffix == ".mat":
         # Outside Newsgroups the last column only repeats the bag's label.
         dataset = read_matlab(path, ReadOptions(), instance_labels=listing.domain == "news")
     else:
@@ -84,8 +70,10 @@ def files_of(name: str) -> list[Listing]:
     return [catalogue()[each] for each in (groups()["corel.all"] if name == JOINED else [name])]
 
 
-def load_named(name: str, given: Folder) -> Dataset:
-    parts = [load_listed(listing, data_folder(given, listing)) for listing in files_of(name)]
+def load_named(name: str, given: Folder, reading: ReadOptions) -> Dataset:
+    if name != JOINED and (make := MAKERS.get(catalogue()[name].domain)):
+        return make(catalogue()[name], given, reading)
+    parts = [load_listed(listing, given) for listing in files_of(name)]
     if name != JOINED:
         return parts[0]
     # Each image is positive in exactly one file, so the positive bags of all the files are all the images.

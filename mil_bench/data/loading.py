@@ -68,7 +68,7 @@ def open_dataset(
         return read_file(first, reading, labelled=labelled)
     _refuse_choice(first, reading, labelled)
     name = "digits.sum" if (first, reading.task_name) == ("digits", "regression") else first
-    dataset = BUILT_IN[name]() if name in BUILT_IN else load_named(name, data_dir)
+    dataset = BUILT_IN[name]() if name in BUILT_IN else load_named(name, data_dir, reading)
     if reading.task_name not in ("classification", dataset.task) and labelled:
         raise InputError(f"{name} is a dataset for {dataset.task}, and has no labels for {reading.task_name}.")
     return replace(dataset, rows=None)  # the table of a named dataset is not the user's

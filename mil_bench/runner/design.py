@@ -113,7 +113,7 @@ def describe_design(dataset: Dataset) -> dict[str, Any]:
     if dataset.accepted:
         design["accepted"] = dataset.accepted
         source["accept"] = list(dataset.accepted)
-    if dataset.domain == "own":
+    if dataset.domain in ("own", "tcga"):
         design["grouped_by"] = (dataset.group_column or "group") if _has_groups(dataset) else ""
     if source:
         design["source"] = source

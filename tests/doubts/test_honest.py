@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mil_bench import load_dataset
-from mil_bench.catalogue.datasets import catalogue
+from mil_bench.catalogue.datasets import catalogue, groups
 from mil_bench.data.catalogue import data_folder
 from tests.doubts.files import read, table
 
@@ -88,7 +88,7 @@ def test_the_kidney_cohort(data_dir):
 
 def test_the_catalogue_as_a_users_own_files(data_dir, monkeypatch, request):
     monkeypatch.chdir(request.config.invocation_params.dir)
-    files = {name: data_folder(None, listing) / listing.file for name, listing in catalogue().items()}
+    files = {name: data_folder(None, catalogue()[name]) / catalogue()[name].file for name in groups()["all"]}
     if not all(path.exists() for path in files.values()):
         pytest.skip("MIL_BENCH_DATA lacks some of the catalogue")
     tied = {name for name, path in files.items() if load_dataset(path).ties}

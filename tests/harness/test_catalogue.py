@@ -110,6 +110,9 @@ def test_groups():
         "corel.all": 20,
         "biocreative": 2,
         "all": 72,
+        "tcga": 5,
+        "tcga.os": 11,
+        "tcga.dev": 6,
     }
 
 
