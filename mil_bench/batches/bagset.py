@@ -99,7 +99,11 @@ class BagSet:
         return [units[order[start:end]].ravel() for start, end in pairwise([*borders, len(order)])]
 
     def _cut_step(self, step: np.ndarray) -> list[np.ndarray]:
-        return self._cut(step.reshape(1, -1) if self.objective.couples_bags else step, 4 * _BATCH_BAGS)
+        return self._cut(step, step.size if self.objective.couples_bags else 4 * _BATCH_BAGS)
+
+    def needs_two_passes(self, step: np.ndarray) -> bool:
+        """Whether the loss compares the bags of a step that is too large for one batch."""
+        return self.objective.couples_bags and len(self._cut_step(step)) > 1
 
     def _sources(self, batches: Iterable[np.ndarray]) -> Iterator[Any]:
         return (self.bags[index].source for batch in batches for index in batch)
@@ -113,9 +117,16 @@ class BagSet:
         if isinstance(first := self.bags[0].source, Deferred):
             first.supply.expect(sources)
 
-    def pieces(self, step: np.ndarray, epoch: int) -> Iterator[tuple[Batch, float]]:
-        """One training step as labelled batches that fit in memory, each with its share of the step's bags."""
-        for indices in self._cut_step(step):
+    def pieces(self, step: np.ndarray, epoch: int, *, uncoupled: bool = False) -> Iterator[tuple[Batch, float]]:
+        """One training step as labelled batches that fit in memory, each with its share of the step's bags.
+
+        Under a loss that compares bags it is one batch, of any size. A caller that joins the pieces' losses itself, as
+        coupling.py does, may ask for them `uncoupled`.
+        """
+        batches = self._cut_step(step)
+        if self.objective.couples_bags and not uncoupled:
+            batches = [np.concatenate(batches)]
+        for indices in batches:
             bags = [self.bags[index] for index in indices]
             batch = Batch(bags, self.width, self.device, self.dtype, self.targets[indices], epoch, self.objective)
             batch.step_positions = (indices[:, None] == step.ravel()).argmax(1)

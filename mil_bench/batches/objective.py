@@ -14,7 +14,7 @@ class Objective:
     terms: Callable[[Tensor, Tensor], Tensor] | None = None  # outputs [B, C] and targets -> [B]; None is cross-entropy
     has_classes: bool = True  # the outputs are logits of classes, and the targets are classes
     class_weights: tuple[float, ...] | None = None
-    couples_bags: bool = False  # a bag's term depends on the others, so a step must stay in one batch
+    couples_bags: bool = False  # a bag's term depends on the others, so a large step takes two passes
     may_skip_classes: bool = True  # with no classes, a batch's `labels` are None; otherwise reading them is an error
 
     def each(self, outputs: Tensor, targets: Tensor) -> Tensor:

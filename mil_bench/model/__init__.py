@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mil_bench.batches.bagset import BagSet
 from mil_bench.batches.batch import Batch
+from mil_bench.batches.coupling import accumulate_in_two_passes
 from mil_bench.batches.objective import CROSS_ENTROPY, Objective
 
 # What tuning searches for a model that declares no `search_space`.
@@ -83,6 +84,8 @@ class MILModel(nn.Module):
 
     def accumulate(self, train: BagSet, step: np.ndarray, epoch: int) -> Tensor:
         """Leave one step's gradients on the parameters, and return its loss."""
+        if train.needs_two_passes(step):
+            return accumulate_in_two_passes(self, train, step, epoch)
         losses = []
         for batch, share in train.pieces(step, epoch):
             loss = self(batch).loss(batch.targets, batch.objective)

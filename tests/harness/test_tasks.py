@@ -211,7 +211,7 @@ def test_a_plain_plug_in_is_checked_tested_trained_and_applied(task, flags, head
     assert np.corrcoef(table.iloc[:, 1], table.iloc[:, 2])[0, 1] * (-1 if task == "survival" else 1) > 0.8
 
 
-def test_coxs_risk_sets_are_never_split_by_the_memory_limit():
+def test_a_model_with_its_own_accumulate_gets_coxs_risk_sets_whole():
     task, bags = Survival(1, []), mil_bench.BagSet.of([torch.ones(9, 2)] * 8)
     bags = replace(bags, labels=np.ones((8, 3)), objective=task.objective(), batch_instances=10)
     assert [batch.count for batch, _ in bags.pieces(np.arange(8)[:, None], 0)] == [8]
