@@ -108,9 +108,10 @@ class BagSet:
     def _sources(self, batches: Iterable[np.ndarray]) -> Iterator[Any]:
         return (self.bags[index].source for batch in batches for index in batch)
 
-    def sources_of(self, step: np.ndarray) -> Iterator[Any]:
-        """Those that `pieces` will need, in its order."""
-        yield from self._sources(self._cut_step(step))
+    def sources_of(self, step: np.ndarray, samples: dict[int, Bag]) -> Iterator[Any]:
+        """Those that `pieces` will need, where these samples stand in for their bags."""
+        for index in np.concatenate(self._cut_step(step)).tolist():
+            yield samples.get(index, self.bags[index]).source
 
     def expect(self, sources: Iterable[Any]) -> None:
         """Start reading these, if the bags are not at hand."""

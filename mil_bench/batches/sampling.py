@@ -33,12 +33,17 @@ def _sample(train: BagSet, index: int, rows: np.ndarray) -> Bag:
     return sample
 
 
-def sampled(train: BagSet, step: np.ndarray, most: int | None, random: np.random.Generator) -> BagSet:
-    """Each of the step's bags with at most `most` of its instances, in their own order. Smaller bags draw nothing."""
-    large = [index for index in np.unique(step) if most and train.bags[index].size > most]
-    if not large:
+def draw_samples(train: BagSet, step: np.ndarray, most: int | None, random: np.random.Generator) -> dict[int, Bag]:
+    """`most` instances, in their own order, of each of the step's bags that has more. Smaller bags draw nothing."""
+    large = [index for index in np.unique(step).tolist() if most and train.bags[index].size > most]
+    rows = {index: np.sort(random.choice(train.bags[index].size, most, replace=False)) for index in large}
+    return {index: _sample(train, index, own) for index, own in rows.items()}
+
+
+def with_samples(train: BagSet, samples: dict[int, Bag]) -> BagSet:
+    if not samples:
         return train
     bags = list(train.bags)
-    for index in large:
-        bags[index] = _sample(train, index, np.sort(random.choice(bags[index].size, most, replace=False)))
+    for index, sample in samples.items():
+        bags[index] = sample
     return replace(train, bags=bags)

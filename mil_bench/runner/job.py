@@ -106,6 +106,8 @@ def _run(job: Job, entry: Entry, device: torch.device) -> tuple[dict[str, Any], 
     if job.settings.timed_epochs:  # first a short fold, which loads libraries and compiles kernels
         short = replace(job.settings, recipe=replace(job.settings.recipe, epochs=1))
         train_fold(build, job.dataset, job.split, short, device, residence=residence)
+        if job.shared:
+            job.shared.map_all()
         idle = reset_peak(device)
     trained = train_fold(build, job.dataset, job.split, job.settings, device, residence=residence)
     fields = record_fields(trained, job.dataset, job.split, job.settings.protocol)

@@ -24,7 +24,7 @@ from mil_bench.training.fold import FoldSettings
 from mil_bench.training.specs import Spec, for_task, left_out_for_size, refuse_large_bags, takes_bags
 
 
-def _recipe(spec: Spec, dataset: Dataset) -> Recipe:
+def _recipe(spec: Spec, dataset: Dataset, largest_bag: int) -> Recipe:
     """With the settings that can have no effect here at their defaults, so that they do not change the key."""
     idle = {}
     for name, setting in declared(type(spec.recipe)).items():
@@ -32,7 +32,7 @@ def _recipe(spec: Spec, dataset: Dataset) -> Recipe:
         no_steps = setting.needs_gradient_steps and not spec.entry.traits.gradient_steps
         if other_task or no_steps:
             idle[name] = setting.default
-    if (spec.recipe.sample_instances or 0) >= dataset.bags.sizes.max():
+    if (spec.recipe.sample_instances or 0) >= largest_bag:
         idle["sample_instances"] = None
     if not dataset.sparse and "rescale" not in spec.info.options:
         idle["rescale"] = False
@@ -139,7 +139,7 @@ class Planner:
             refuse_large_bags(spec.entry.traits, each, settings.max_instances)
         if spec.entry.name not in self._shipments:
             self._shipments[spec.entry.name] = ship(spec.entry)
-        recipe = _recipe(spec, dataset)
+        recipe = _recipe(spec, dataset, int(cohort.seen.bags.sizes.max()))
         stored = {"protocol": self.protocol.name, **settings.in_key(Evaluation), **cohort.settings, **recipe.stored()}
         if self.protocol.picks_on_test:
             stored["select"] = "test"

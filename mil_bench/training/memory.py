@@ -6,13 +6,28 @@ import platform
 import re
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 
+import psutil
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_GROUP_LIMITS = (("/sys/fs/cgroup", "memory.max"), ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"))
 WORKING_BYTES, WORKING_SHARE = 3 * 2**30, 0.2  # of its part of a GPU, a worker leaves the larger of these to its model
 OWN_BYTES = 2**30  # the features that a process keeps on any other device
+
+
+def available_bytes() -> int:
+    """Of the machine's memory, but no more than the limit of this process's container or cluster job."""
+    found = [psutil.virtual_memory().available]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[2].lstrip("/"))
+            for folder, (root, name) in product([group, *group.parents], _GROUP_LIMITS):
+                with suppress(OSError, ValueError):  # there is no such limit
+                    found.append(int(Path(root, folder, name).read_text()))
+    return int(min(found))
 
 
 def free_bytes(device: torch.device) -> int:

@@ -4,6 +4,7 @@ It is a temporary file with no name, so the system frees it however the run ends
 through /proc, which only Linux has. Each bag has a slot, which the first worker to read that bag fills.
 """
 
+import mmap
 import os
 import shutil
 import tempfile
@@ -13,11 +14,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from mil_bench.data.dataset import Bags
+from mil_bench.training.memory import available_bytes
 
 SHARE = 0.6  # of the memory that is available, and of the temporary folder's free space
 _HEADER = 64  # bytes before a slot's values, of which the first is 1 once they are all written
@@ -46,8 +47,12 @@ class SharedCopy:
         start = self.slots[identity] + _HEADER
         return torch.from_numpy(self._bytes[start : start + size * width * dtype.itemsize]).view(dtype).view(size, -1)
 
+    def map_all(self) -> None:
+        """Touch every page, so that none of them counts as the growth of a model's memory."""
+        self._bytes[:: mmap.PAGESIZE].any()
+
     def fill(self, identity: str, bag: Tensor) -> None:
-        """Two workers may do so at once, with the same bytes. On a full disk the slot stays empty."""
+        """Two workers may do so at once, with the same bytes. If it fails, the slot stays empty."""
         with suppress(OSError), open(self.path, "r+b") as file:
             file.seek(self.slots[identity] + _HEADER)
             file.write(bag.contiguous().view(torch.uint8).numpy().data)
@@ -74,9 +79,12 @@ def shared_copy(cohorts: list[Bags]) -> Iterator[SharedCopy | None]:
     if not cohorts or not os.path.isdir("/proc/self/fd"):
         yield None
         return
-    free = min(psutil.virtual_memory().available, shutil.disk_usage(tempfile.gettempdir()).free)
+    free = min(available_bytes(), shutil.disk_usage(tempfile.gettempdir()).free)
     slots, length = _slots(cohorts, SHARE * free)
     with tempfile.TemporaryFile() as file:
-        with suppress(OSError):  # a limit on the size of files leaves it empty, and so unused
-            file.truncate(length)
+        try:  # all at once, as a worker that maps space which has run out meanwhile is killed
+            os.posix_fallocate(file.fileno(), 0, length)
+        except OSError:
+            file.truncate(0)
+            slots = {}
         yield SharedCopy(f"/proc/{os.getpid()}/fd/{file.fileno()}", slots) if slots else None

@@ -9,7 +9,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from mil_bench.batches.bagset import BATCH_INSTANCES, BagSet
@@ -20,7 +19,7 @@ from mil_bench.model.traits import Traits, traits_of
 from mil_bench.store.record import NO_STEPS, StepCost
 from mil_bench.training.flops import count_flops
 from mil_bench.training.fold import FoldSettings
-from mil_bench.training.memory import free_bytes, peak_mb, reset_peak
+from mil_bench.training.memory import available_bytes, free_bytes, peak_mb, reset_peak
 from mil_bench.training.precision import in_precision
 from mil_bench.training.trainer import Stepper, prepare, seeded, timed
 
@@ -58,7 +57,7 @@ def declined(traits: Traits, instances: int) -> str:
 
 
 def available_mb(device: torch.device) -> float:
-    return float(free_bytes(device) if device.type == "cuda" else psutil.virtual_memory().available) / 1e6
+    return float(free_bytes(device) if device.type == "cuda" else available_bytes()) / 1e6
 
 
 def _placed(dataset: Dataset, device: torch.device, largest_bag: int | None) -> BagSet:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from mil_bench.batches.bagset import BagSet
-from mil_bench.batches.sampling import sampled
+from mil_bench.batches.batch import Bag
+from mil_bench.batches.sampling import draw_samples, with_samples
 from mil_bench.data.splits import inner_folds
 from mil_bench.model import MILModel, Output, TrainingFold
 from mil_bench.model.traits import traits_of
@@ -60,14 +62,14 @@ class Stepper:
         order = self.random.permutation(len(self.train)) if self.recipe.shuffle else np.arange(len(self.train))
         return self.model.plan_epoch(self.train, order, self.recipe.batch_size, self.random)
 
-    def step(self, step: np.ndarray, progress: float = 0.0, bags: BagSet | None = None) -> Tensor:
-        """One update, on the training bags or on a sample of them. Nothing in it waits on the device."""
+    def step(self, step: np.ndarray, progress: float = 0.0, samples: dict[int, Bag] | None = None) -> Tensor:
+        """One update, in which any `samples` stand in for their bags. Nothing in it waits on the device."""
         share = SCHEDULES[self.recipe.schedule](self.epoch, progress)
         if self.recipe.warmup:
             share *= min(1.0, (progress + self.stride) / self.recipe.warmup)
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * share
-        loss = self.model.accumulate(bags or self.train, step, self.epoch)
+        loss = self.model.accumulate(with_samples(self.train, samples or {}), step, self.epoch)
         for group in self.optimizer.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None and not weight.grad.is_contiguous():  # as `torch.autograd.grad` may give it
@@ -80,11 +82,11 @@ class Stepper:
         self.model.train()
         steps = self.plan()
         self.stride = 1 / len(steps) / self.recipe.epochs
-        seen = deque(sampled(self.train, step, self.recipe.sample_instances, self.random) for step in steps)
-        self.train.expect(source for bags, step in zip(seen, steps, strict=True) for source in bags.sources_of(step))
+        samples = deque(draw_samples(self.train, step, self.recipe.sample_instances, self.random) for step in steps)
+        self.train.expect(chain.from_iterable(map(self.train.sources_of, steps, samples)))
         with torch.enable_grad(), in_precision(self.model, self.recipe.precision):
             losses = [
-                self.step(step, (self.epoch + number / len(steps)) / self.recipe.epochs, seen.popleft())
+                self.step(step, (self.epoch + number / len(steps)) / self.recipe.epochs, samples.popleft())
                 for number, step in enumerate(steps)
             ]
         self.epoch += 1

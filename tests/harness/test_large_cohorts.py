@@ -12,7 +12,7 @@ import mil_bench
 from harness.support import CPU, NEURAL, outcomes, recipe_of, toy_dataset
 from mil_bench import registry
 from mil_bench.batches.reading import Deferred, ReadAhead
-from mil_bench.batches.sampling import sampled
+from mil_bench.batches.sampling import draw_samples, with_samples
 from mil_bench.data.dataset import Bags, MemoryBags
 from mil_bench.data.patients import JoinedBags, bag_per_group
 from mil_bench.data.scaling import Scaling, fit_scaling
@@ -20,7 +20,7 @@ from mil_bench.data.splits import stratified_folds
 from mil_bench.data.subsampling import SubsampledBags
 from mil_bench.runner import local
 from mil_bench.settings.protocols import FAIR
-from mil_bench.training import placement
+from mil_bench.training import memory, placement
 from mil_bench.training.fold import FoldSettings, train_fold
 from mil_bench.training.placement import place_dataset
 from mil_bench.training.shared_copy import shared_copy
@@ -112,6 +112,23 @@ def test_a_copy_that_is_too_small_or_out_of_reach_costs_only_readings(as_if_larg
             assert predictions(dataset, "abmil", Residence(0, copy)) == wanted
 
 
+def test_nothing_is_shared_where_the_space_cannot_be_reserved(monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("os.posix_fallocate", full)
+    with shared_copy([watched().bags]) as shared:
+        assert shared is None
+
+
+def test_the_limit_of_a_job_counts_as_the_memory(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text("12345\n")
+    monkeypatch.setattr(memory, "_GROUP_LIMITS", [(tmp_path, "memory.max")])
+    assert memory.available_bytes() == 12345
+    (tmp_path / "memory.max").write_text("max\n")
+    assert memory.available_bytes() > 12345
+
+
 def test_a_model_that_writes_to_its_input_changes_nothing_that_is_kept(as_if_large):
     dataset = watched("float32")
     with shared_copy([dataset.bags]) as shared:
@@ -193,7 +210,7 @@ def test_a_sample_is_fresh_and_its_coordinates_slides_and_graphs_follow_it(form,
     train.batch([0]).remember(graph)
     seen = set()
     for _ in range(60):
-        batch = sampled(train, np.array([[0]]), 10, random).batch([0])
+        batch = with_samples(train, draw_samples(train, np.array([[0]]), 10, random)).batch([0])
         assert batch.total == len(batch.dense.unique(dim=0)) == 10 and batch.is_sparse == (form == "sparse")
         assert batch.coordinates.equal(batch.dense) and batch.remember(graph)[0][0].equal(batch.dense)
         assert batch.slides.tolist() == batch.dense[:, 1].tolist()
@@ -218,6 +235,7 @@ def test_sampling_is_in_the_key_only_where_it_has_an_effect(tmp_path):
 
     whole, few = run(), run(sample_instances=2)
     assert [record.key for record in run(sample_instances=5)] == [record.key for record in whole]
+    assert run(max_instances=3, sample_instances=3)[0].key == run(max_instances=3)[0].key
     assert [one.key == other.key for one, other in zip(whole, few, strict=True)] == [False, False, True, True]
     assert few[0].overrides["sample_instances"] == 2 and outcomes(few[:2]) != outcomes(whole[:2])
     assert few[0].epoch == len(few[0].history["loss"]) == 2

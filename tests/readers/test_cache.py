@@ -240,6 +240,11 @@ def test_a_file_that_links_to_a_changed_one_is_read_again(reads):
     reads.clear()
     FileBags([Path("a.h5"), Path("target.h5")], ReadOptions())
     assert reads == ["a.h5"]
+    bags = FileBags([Path("a.h5")], ReadOptions())
+    assert not bags[0].any()
+    save_h5("target.h5", np.ones((2, 3)))
+    with pytest.raises(InputError, match="has changed"):
+        bags[0]
 
 
 def save_deflated(path, bag):

@@ -86,6 +86,7 @@ class FileBags(Bags):
         self.source = _source(self.paths, self.position_columns, self.digests)
         self._outlines = [file.outline for file in files]
         self._checked = [file.state for file in files]  # how each file stood when its values last matched
+        self._linked = [file.linked for file in files]  # whose state says nothing of their values
 
         self.coordinates = None
         if any(file.coordinates for file in files):
@@ -152,7 +153,7 @@ class FileBags(Bags):
         bag = self._values(path, None, keep_half)
         if bag_digest(bag) != self.digests[index]:
             raise _changed(path)
-        if settled:
+        if settled and not self._linked[index]:
             self._checked[index] = state
         return bag if rows is None else bag[rows]
 

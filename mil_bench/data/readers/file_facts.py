@@ -12,6 +12,7 @@ from mil_bench.data.dataset import bag_digest, outline_of
 from mil_bench.data.offsets import Ranges, centred
 from mil_bench.data.readers.arrays import (
     FEATURE_NAMES,
+    HDF5,
     EmptyBag,
     coordinates_name,
     features_name,
@@ -181,7 +182,7 @@ def fresh_facts(request: Request) -> FileFacts:
     try:
         facts, summary = file_facts(request)
     except EmptyBag:
-        if settled and _states(request) == states:
+        if settled and _states(request) == states and request.path.suffix.lower() not in HDF5:  # which may link
             entry.save({})
         raise
     if _states(request) != states:
