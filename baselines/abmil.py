@@ -17,7 +17,7 @@ class ABMIL(MILModel):
     citation = "Ilse, Tomczak and Welling, Attention-based Deep Multiple Instance Learning, ICML 2018"
     revision = 1
     checked_against = "Its equations"
-    groups = ("paper",)
+    groups = ("paper", "slides")
 
     def __init__(
         self, in_dim: int, num_classes: int, width: int = 512, hidden: int = 128, dropout: float = 0.1

@@ -38,7 +38,7 @@ class ACMIL(MILModel):
     )
     revision = 1
     checked_against = "Its equations"
-    groups = ("paper",)
+    groups = ("paper", "slides")
     recipe = {"lr": 3e-3}
     paper_options = {"bag_loss_only": True}
 

@@ -44,7 +44,7 @@ class CLAM(MILModel):
     )
     revision = 1
     checked_against = "Its equations"
-    groups = ("paper",)
+    groups = ("paper", "slides")
     recipe = {"lr": 3e-3}
     paper_options = without_classes = {"bag_loss_only": True}
     branch_per_class = False
@@ -80,6 +80,6 @@ class CLAM(MILModel):
 class MultiBranchCLAM(CLAM):
     display_name = "CLAM-MB"
     revision = 1
-    groups = ("paper",)
+    groups = ("paper", "slides")
     branch_per_class = True
     recipe = {"lr": 1e-3}

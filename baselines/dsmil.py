@@ -23,7 +23,7 @@ class DSMIL(MILModel):
     )
     revision = 1
     checked_against = "Its equations"
-    groups = ("paper",)
+    groups = ("paper", "slides")
     recipe = {"lr": 1e-2, "rescale": True}
 
     def __init__(self, in_dim: int, num_classes: int) -> None:

@@ -35,7 +35,7 @@ class DTFDMIL(MILModel):
     )
     revision = 1
     checked_against = "Its equations"
-    groups = ("paper",)
+    groups = ("paper", "slides")
     order_dependent = True
     recipe = {"lr": 3e-3}
     paper_options = {"consecutive": True, "distil": False, "stop_gradient": False}

@@ -43,6 +43,7 @@ class MeanLinear(MILModel):
     display_name = "Linear"
     citation = "Hoerl and Kennard, Ridge Regression: Biased Estimation for Nonorthogonal Problems, Technometrics 1970"
     revision = 1
+    groups = ("slides",)
     checked_against = "scikit-learn's ridge regression"
     gradient_steps = False
     weight: Tensor

@@ -13,7 +13,7 @@ class MaxMIL(MeanMIL):
     display_name = "MaxMIL"
     revision = 1
     checked_against = "Its equations"
-    groups = ("paper",)
+    groups = ("paper", "slides")
     recipe = {"lr": 3e-3, "rescale": True}
 
     def pool(self, instance_logits: Tensor, bags: Batch) -> Tensor:

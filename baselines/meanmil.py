@@ -18,7 +18,7 @@ class MeanMIL(MILModel):
     citation = "Classical pooling, as in the MIL_BASELINE framework"
     revision = 1
     checked_against = "Its equations"
-    groups = ("paper",)
+    groups = ("paper", "slides")
     recipe = {"lr": 1e-2}
 
     def __init__(self, in_dim: int, num_classes: int, width: int = 512, dropout: float = 0.1) -> None:

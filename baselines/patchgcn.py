@@ -36,6 +36,7 @@ class PatchGCN(MILModel):
         "Graph Convolutional Networks, MICCAI 2021"
     )
     revision = 1
+    groups = ("slides",)
     checked_against = "Outputs of the official code"
     graph = True
     uses_coordinates = True

@@ -30,7 +30,7 @@ class TransMIL(MILModel):
     )
     revision = 2
     checked_against = "Its equations"
-    groups = ("paper",)
+    groups = ("paper", "slides")
     order_dependent = True
     recipe = {"lr": 3e-3}
 

@@ -37,7 +37,7 @@ class GDFMIL(MILModel):
     )
     revision = 2
     checked_against = "Its equations; outputs of the released code; SAGEConv"
-    groups = ("paper",)
+    groups = ("paper", "slides")
     recipe = {"lr": 3e-4}
     focus = True
     graph = True

@@ -49,7 +49,7 @@ def choose(
     return settings[int(correct.argmax())]
 
 
-def fit_quietly(estimator: Any, features: np.ndarray, labels: np.ndarray, **keywords: Any) -> Any:
+def fit_quietly(estimator: Any, features: np.ndarray, labels: np.ndarray | None, **keywords: Any) -> Any:
     """At the ends of a grid liblinear may hit its iteration limit. The search judges that fit like any other."""
     from sklearn.exceptions import ConvergenceWarning
 

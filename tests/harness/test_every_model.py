@@ -176,5 +176,5 @@ def test_bf16_gives_gradients_near_those_of_float32(name):
             model.accumulate(train, step, 0)
         found.append(torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.grad is not None]))
     assert found[1].dtype == torch.float32 and torch.cosine_similarity(*found, dim=0) > 0.9
-    assert name == "linear" or not torch.equal(*found)
+    assert name == "panther" or not torch.equal(*found)  # whose only layer is too narrow for bf16
     assert not any("forward" in vars(layer) for layer in model.modules())

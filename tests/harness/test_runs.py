@@ -281,7 +281,10 @@ def test_a_quadratic_model_refuses_large_bags_beforehand(monkeypatch):
 
 def test_model_groups_and_names(capsys):
     sizes = {name: len(parse_specs([name], PROTOCOLS["fair"], {})) for name in registry.groups()}
-    assert sizes.items() >= {"paper": 20, "classical": 9, "all": 42, "gdfmil-ablation": 6, "gdfmil-grid": 30}.items()
+    assert (
+        sizes.items()
+        >= {"paper": 20, "classical": 9, "slides": 16, "all": 46, "gdfmil-ablation": 6, "gdfmil-grid": 30}.items()
+    )
     assert (registry.find("GDF-MIL").name, registry.find("clam_sb").name) == ("gdfmil", "clamsb")
     assert main(["list", "models"]) == main(["list", "datasets"]) == 0
     assert {"TAD-Graph", "news.tpmid"} <= set(capsys.readouterr().out.split())
