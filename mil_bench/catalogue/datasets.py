@@ -10,6 +10,7 @@ PAPER_DOMAINS = ("news", "web", "image", "medicine")  # in the paper's order
 FILE_DOMAINS = (*PAPER_DOMAINS, "birds", "corel", "protein", "biocreative")  # each set is one small file
 DOMAINS = (*FILE_DOMAINS, "tcga")
 TCGA_FOLDER = "tcga"  # the `file` of every set that is made from the TCGA slides
+HOSPITAL = "hospital (tissue source site)"  # what records call the groups of a TCGA task under --group-column site
 
 
 @dataclass(frozen=True)

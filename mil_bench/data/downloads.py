@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ import tarfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pooch
 
@@ -18,6 +20,8 @@ from mil_bench.common.text import digest
 from mil_bench.data.cache import Entry, remembered
 
 RETRIES = 2
+MOST_BYTES = 10**9  # of a download, and of all that an archive holds
+MOST_MEMBERS = 50_000  # of an archive
 
 Folder = str | os.PathLike[str] | None
 
@@ -29,6 +33,19 @@ def folder_with(file: str, given: Folder) -> Path:
     return next((folder for folder in folders if (folder / file).exists()), folders[0])
 
 
+class _WrongFileError(Exception):
+    """Its text says what is wrong, and reads on from a file's name."""
+
+
+class _LimitedFile(io.BufferedWriter):
+    """A download that never ends must not fill the disk."""
+
+    def write(self, content: Any) -> int:
+        if self.tell() + len(content) > MOST_BYTES:
+            raise _WrongFileError("holds far more than it should")
+        return super().write(content)
+
+
 def _failure(address: str, path: Path, reason: str) -> InputError:
     return InputError(
         f"Could not download {path.name} ({reason}).\nGet it from {address}\n"
@@ -38,14 +55,23 @@ def _failure(address: str, path: Path, reason: str) -> InputError:
 
 def _reason(error: Exception) -> str:
     if (response := getattr(error, "response", None)) is not None:
-        return f"HTTP {response.status_code} {response.reason}"
+        advice = "; try again in a few minutes" if response.status_code == 429 else ""
+        return f"HTTP {response.status_code} {response.reason}{advice}"
+    if isinstance(error, _WrongFileError):
+        return f"what arrived {error}"
+    if type(error).__name__ == "ChunkedEncodingError":
+        return "the connection broke off"
     return "what arrived has the wrong sha256" if "SHA256" in str(error) else type(error).__name__
 
 
 def _download(address: str, path: Path, sha256: str | None) -> None:
+    def receive(url: str, partial: str, source: pooch.Pooch) -> None:
+        with _LimitedFile(io.FileIO(partial, "w")) as file:
+            pooch.HTTPDownloader(timeout=20, chunk_size=2**16)(url, file, source)
+
     pooch.get_logger().setLevel("WARNING")
     source = pooch.Pooch(path.parent, "", {path.name: sha256}, {path.name: address}, RETRIES)
-    source.fetch(path.name, downloader=pooch.HTTPDownloader(timeout=20, chunk_size=2**16))
+    source.fetch(path.name, downloader=receive)
 
 
 def fetch_file(address: str, path: Path, sha256: str, advice: str = "") -> Path:
@@ -53,7 +79,7 @@ def fetch_file(address: str, path: Path, sha256: str, advice: str = "") -> Path:
     if not path.exists():
         try:
             _download(address, path, sha256)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, _WrongFileError) as error:
             raise _failure(address, path, _reason(error)) from None
     elif pooch.file_hash(str(path)) != sha256:
         raise InputError(
@@ -69,8 +95,6 @@ class Archive:
     address: str
     members: str  # a pattern for the whole names of the files to keep; its one matching group is where a file goes
     contents: str  # the `contents_digest` of those files
-    most_files: int  # of all members, kept or not
-    most_bytes: int  # likewise, unpacked
 
 
 def _files_in(folder: Path) -> list[str]:
@@ -97,10 +121,6 @@ def _remembered_digest(folder: Path) -> str:
     return remembered(entry, "digest of contents", lambda: contents_digest(folder))
 
 
-class _WrongArchiveError(Exception):
-    """Its text says what is wrong, and reads on from "the archive"."""
-
-
 def _unpack(archive: Archive, file: Path, folder: Path) -> None:
     """Only plain files are written, and only under names that the pattern allows, so nothing leaves the folder."""
     size = 0
@@ -108,33 +128,38 @@ def _unpack(archive: Archive, file: Path, folder: Path) -> None:
         with tarfile.open(file, "r:gz") as members:
             for count, member in enumerate(members, 1):
                 size += member.size
-                if count > archive.most_files or size > archive.most_bytes:
-                    raise _WrongArchiveError("holds far more than it should")
+                if count > MOST_MEMBERS or size > MOST_BYTES:
+                    raise _WrongFileError("holds far more than it should")
                 wanted = re.fullmatch(archive.members, member.name)
                 if wanted and member.isfile() and (content := members.extractfile(member)):
                     target = folder / wanted[wanted.lastindex or 0]
                     target.parent.mkdir(parents=True, exist_ok=True)
                     target.write_bytes(content.read())
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError):
-        raise _WrongArchiveError("is damaged or cut short") from None
+        raise _WrongFileError("is damaged or cut short") from None
     if contents_digest(folder) != archive.contents:
-        raise _WrongArchiveError("does not hold the expected files")
+        raise _WrongFileError("does not hold the expected files")
+
+
+def saved_archive(folder: Path) -> Path:
+    """Where a user may put the archive of a folder, which is then unpacked in place of a download."""
+    return folder.with_name(f"{folder.name}.tar.gz")
 
 
 def _install(archive: Archive, folder: Path, draft: Path) -> None:
-    by_hand = folder.with_name(f"{folder.name}.tar.gz")
+    by_hand = saved_archive(folder)
     file = by_hand if by_hand.exists() else draft / by_hand.name
     if file != by_hand:
         try:
             _download(archive.address, file, None)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, _WrongFileError) as error:
             raise _failure(archive.address, by_hand, _reason(error)) from None
     try:
         _unpack(archive, file, draft / folder.name)
-    except _WrongArchiveError as error:
+    except _WrongFileError as error:
         if file == by_hand:
             raise InputError(f"{file} {error}. Move it away, or replace it with {archive.address}") from None
-        raise _failure(archive.address, by_hand, f"the archive {error}") from None
+        raise _failure(archive.address, by_hand, _reason(error)) from None
     try:
         (draft / folder.name).rename(folder)
     except OSError:
@@ -143,10 +168,7 @@ def _install(archive: Archive, folder: Path, draft: Path) -> None:
 
 
 def fetch_archive(archive: Archive, folder: Path) -> Path:
-    """The checked folder of an archive's files. It appears whole or not at all, and is never replaced.
-
-    Where `<folder>.tar.gz` exists, that is unpacked, and nothing is downloaded.
-    """
+    """The checked folder of an archive's files. It appears whole or not at all, and is never replaced."""
     try:
         if not folder.exists():
             check_writable(folder.parent)

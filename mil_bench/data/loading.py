@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mil_bench.catalogue.datasets import catalogue, groups
+from mil_bench.catalogue.datasets import catalogue, groups, tcga_tasks
 from mil_bench.common.errors import InputError, unknown
+from mil_bench.data import tcga
 from mil_bench.data.catalogue import JOINED, load_named
 from mil_bench.data.dataset import Dataset, UncentredBags
 from mil_bench.data.digits import BUILT_IN
@@ -67,6 +68,8 @@ def open_dataset(
     if isinstance(first, Path):
         return read_file(first, reading, labelled=labelled)
     _refuse_choice(first, reading, labelled)
+    if labelled and first in tcga_tasks():
+        tcga.refuse_flags(first, reading)
     name = "digits.sum" if (first, reading.task_name) == ("digits", "regression") else first
     dataset = BUILT_IN[name]() if name in BUILT_IN else load_named(name, data_dir, reading)
     if reading.task_name not in ("classification", dataset.task) and labelled:
@@ -78,6 +81,7 @@ def load_dataset(source: Source, data_dir: Source | None = None, *, labelled: bo
     """Load a catalogue set, `digits` or a file.
 
     `options` are the reading flags of the command line, such as `features=` and `label_column=`; they apply to files.
+    A TCGA task takes `group_column="site"` and `bag_per_group=True`.
     With `labelled=False` a file may lack labels. Raises InputError for any doubt that `accept=` does not name.
     """
     reading = ReadOptions(**checked(options, declared(Reading)))

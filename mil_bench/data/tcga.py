@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mil_bench.catalogue.datasets import TCGA_FOLDER, Listing, tcga_tasks
+from mil_bench.catalogue.datasets import HOSPITAL, TCGA_FOLDER, Listing, tcga_tasks
 from mil_bench.common.errors import InputError
 from mil_bench.common.text import digest
 from mil_bench.data.cache import Entry, remembered
 from mil_bench.data.dataset import Dataset
-from mil_bench.data.downloads import Archive, Folder, fetch_archive, fetch_file, folder_with
-from mil_bench.data.origin import Origin
+from mil_bench.data.downloads import Archive, Folder, fetch_archive, fetch_file, folder_with, saved_archive
 from mil_bench.data.patients import bag_per_group
 from mil_bench.settings.reading import ReadOptions
 
@@ -32,8 +31,6 @@ HIPT = Archive(
         rf"|[^/]+/2-Weakly-Supervised-Subtyping/dataset_csv/({MUTATIONS})"
     ),
     contents="e88f5dd765209959843b23adc2a3c6e89eedacd83260c053a139635554b0f6d7",
-    most_files=50_000,
-    most_bytes=2 * 10**9,
 )
 CLINICAL = "TCGA-CDR-SupplementalTableS1.xlsx"
 CLINICAL_ADDRESS = (
@@ -56,7 +53,13 @@ def fetch(data_dir: Folder) -> Path:
     folder = folder_with(TCGA_FOLDER, data_dir) / TCGA_FOLDER
     if not is_present(data_dir):
         print(NOTICE.format(folder=folder.resolve()), file=sys.stderr, flush=True)
-    fetch_file(CLINICAL_ADDRESS, folder / CLINICAL, CLINICAL_SHA256)
+    try:
+        fetch_file(CLINICAL_ADDRESS, folder / CLINICAL, CLINICAL_SHA256)
+    except InputError as error:
+        by_hand = saved_archive(folder / HIPT_FOLDER)
+        if (folder / HIPT_FOLDER).exists() or by_hand.exists():
+            raise
+        raise InputError(f"{error}\nThe features are needed too: save {HIPT.address}\nas {by_hand.resolve()}") from None
     fetch_archive(HIPT, folder / HIPT_FOLDER)
     return folder
 
@@ -101,14 +104,20 @@ def _drawn(table: "pd.DataFrame", column: str, within: str, count: int) -> "pd.D
     return shuffled.groupby(within).head(count).sort_index()
 
 
-def _grouping(name: str, reading: ReadOptions) -> str:
-    column = (reading.group_column or "patient").strip().lower()
-    if column not in ("patient", "site"):
-        raise InputError(
-            f"{name} can be grouped by patient or by site, and --group-column is {reading.group_column!r}. "
-            "In a --config, give it to the datasets that it is meant for."
-        )
-    return column
+def _group_column(reading: ReadOptions) -> str:
+    return (reading.group_column or "patient").strip().lower()
+
+
+def refuse_flags(name: str, reading: ReadOptions) -> None:
+    """Refuse the flags that look as if they changed a task, and would not."""
+    advice = "In a --config, give it to the datasets that it is meant for."
+    if _group_column(reading) not in ("patient", "site"):
+        raise InputError(f"{name} is grouped by patient or by site, not by {reading.group_column!r}. {advice}")
+    for flag in ("features", "label_column", "time_column", "positive_class"):
+        if getattr(reading, flag):
+            raise InputError(
+                f"{name} has its own features and labels, which --{flag.replace('_', '-')} cannot change. {advice}"
+            )
 
 
 def _slide_dataset(listing: Listing, table: "pd.DataFrame") -> Dataset:
@@ -144,15 +153,14 @@ def _slide_dataset(listing: Listing, table: "pd.DataFrame") -> Dataset:
 
 def load_task(listing: Listing, data_dir: Folder, reading: ReadOptions) -> Dataset:
     """A row of tcga.csv. Under survival or --bag-per-group, a bag is a patient, even where sites are held out."""
-    grouping = _grouping(listing.name, reading)
     table = slides(data_dir)
     dataset = _slide_dataset(listing, table)
     if dataset.task == "survival" or reading.bag_per_group:
-        dataset = replace(bag_per_group(dataset), origin=Origin())
-    if grouping == "site":
+        dataset = bag_per_group(dataset)
+    if _group_column(reading) == "site":
         site_of = dict(zip(table["patient"], table["site"], strict=True))
         sites = tuple(site_of[patient] for patient in dataset.groups or ())
-        dataset = replace(dataset, groups=sites, group_column="hospital (tissue source site)")
+        dataset = replace(dataset, groups=sites, group_column=HOSPITAL)
     notes = [f"groups: {dataset.group_column}"]
     if dataset.task == "survival":
         events = int(dataset.labels[:, 1].sum())

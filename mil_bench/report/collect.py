@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from mil_bench.catalogue.datasets import DOMAINS, catalogue
+from mil_bench.catalogue.datasets import DOMAINS, HOSPITAL, catalogue
 from mil_bench.catalogue.models import pins
 from mil_bench.report.cells import Cell, Column, Comparison, Repeat, Row
 from mil_bench.report.devices import mixed_devices
@@ -268,10 +268,11 @@ def _columns(samples: dict[tuple[str, ...], Record], brief: bool) -> dict[tuple[
 
     columns: dict[tuple[str, ...], Column] = {}
     protocols = {record.protocol for record in samples.values()}
+    by_site = {identity: record.design.get("grouped_by") == HOSPITAL for identity, record in samples.items()}
     for identity in sorted(samples, key=order):
         name, fingerprint, splits, folds = identity
-        several = any(other[0] == name and other[1] != fingerprint for other in samples)
-        parts = [when(several, f"data {fingerprint[:6]}")]
+        versions = {other[1] for other in samples if other[0] == name and by_site[other] == by_site[identity]}
+        parts = [when(by_site[identity], "by site"), when(len(versions) > 1, f"data {fingerprint[:6]}")]
         if not brief or sum(other[:2] == identity[:2] for other in samples) > 1:
             parts += [when(splits, f"own splits {splits[:6]}"), folds]
         if len(protocols) > 1 and samples[identity].protocol != FAIR.name:

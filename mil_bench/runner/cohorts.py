@@ -132,7 +132,9 @@ def _tables(settings: RunSettings) -> list[tuple[str | None, Table]]:
 
 
 def _add(datasets: dict[str, Dataset], dataset: Dataset, table: Table) -> None:
-    if dataset.domain == "own" or dataset.external or table.get("splits") or dataset.name != table["path"]:
+    regrouped = dataset.domain == "tcga" and (table.get("group_column") or table.get("bag_per_group"))
+    renamed = dataset.name != table["path"]
+    if dataset.domain == "own" or dataset.external or table.get("splits") or regrouped or renamed:
         dataset = replace(dataset, source=shareable(table))
     first = datasets.setdefault(dataset.name, dataset)
     if first is not dataset and _identity(first) != _identity(dataset):
