@@ -93,7 +93,7 @@ def _records(args: argparse.Namespace) -> list["Record"]:
 def execute(args: argparse.Namespace) -> int:
     from mil_bench.metrics import METRICS, metric_names
     from mil_bench.report.bibliography import Bibliography
-    from mil_bench.report.cohorts import across_cohorts, external_last
+    from mil_bench.report.cohorts import across_cohorts, by_train_size, external_last
     from mil_bench.report.grouping import grouped
     from mil_bench.report.paper_table import Layout, paper_table, renamed, under_new_names
     from mil_bench.report.render import escape, tables
@@ -120,7 +120,7 @@ def execute(args: argparse.Namespace) -> int:
     cite = args.cite or bool(args.bib)
     everything = across_cohorts(list(map(_cited, records)) if cite else records)
     table = in_order(everything.among(everything.rows) if models else divide(everything).main, datasets, models)
-    table = replace(external_last(table), notes=tuple(dict.fromkeys([*everything.notes, *table.notes])))
+    table = replace(by_train_size(external_last(table)), notes=tuple(dict.fromkeys([*everything.notes, *table.notes])))
     infos = [row.model for row in table.rows]
     ours = [model.spec for asked in split_commas(args.ours or []) for model in find_model(asked, infos, "--ours")]
     versus = [row for row in table.rows if row.model.spec == versus_spec(settings.versus, infos)]

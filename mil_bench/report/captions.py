@@ -1,5 +1,6 @@
 """The sentences that tell a reader how the figures in a table came about."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -36,7 +37,9 @@ def _select_metric(record: Record) -> str:
 
 def epoch_of(record: Record) -> str:
     if record.settings["select"] == "val":
-        return f"the epoch was chosen on a validation split, by {_select_metric(record) or 'its loss'}"
+        held_out = record.design.get("scores_validation")  # the split's own validation side is the one scored
+        where = "bags held out of the training side" if held_out else "a validation split"
+        return f"the epoch was chosen on {where}, by {_select_metric(record) or 'its loss'}"
     if record.settings["select"] == "test":
         return "the epoch was chosen on the test fold, so scores are optimistic"
     return "the last epoch is reported"
@@ -84,12 +87,17 @@ def withheld_scores(comparison: Comparison, metric: str) -> str:
 
 
 def doubts(columns: Iterable[Column]) -> list[str]:
-    """A sentence for each doubt about these datasets that a run went on despite."""
+    """A sentence for each doubt about these datasets that a run went on despite. One for print has no name."""
     return [
-        f"{column.label} was run despite the doubt {name}: {finding.removesuffix('.')}."
+        f"{column.label}{when(name, f' was run despite the doubt {name}')}: {finding.removesuffix('.')}."
         for column in dict.fromkeys(columns)
         for name, finding in column.accepted
     ]
+
+
+def without_examples(finding: str) -> str:
+    """A finding that counts patients or slides, without the ids that it gives as examples."""
+    return re.sub(r", such as '.*(?=, which)| \('[^)]*\)|: '.*", "", finding)
 
 
 def validation_scored(columns: Iterable[Column]) -> list[str]:
@@ -116,13 +124,14 @@ def splits(comparison: Comparison) -> list[str]:
             parts = parts or ["seeded folds"]
             parts.append(f"grouped by {facts['grouped_by']}" if facts["grouped_by"] else "bags not grouped")
         if facts.get("shared_groups"):
-            parts.append(f"with {_on_both_sides(facts)}")
-        datasets[", ".join(parts)].append(column.name)
+            parts.append(f"with {on_both_sides(facts)}")
+        datasets[", ".join(parts)].append(facts.get("curve_of", column.name))
     return [f"{listed(dict.fromkeys(names), 6)}: {text}." for text, names in datasets.items() if text]
 
 
-def _on_both_sides(facts: dict[str, Any]) -> str:
-    return f"{count(facts['shared_groups'], 'group')} ({facts.get('grouped_by')}) on both sides, which inflates scores"
+def on_both_sides(facts: dict[str, Any]) -> str:
+    groups = count(facts["shared_groups"], "group") + f" ({facts.get('grouped_by') or 'of identical bags'})"
+    return f"{groups} on both sides, which inflates scores"
 
 
 def shared_groups(comparison: Comparison) -> list[str]:
@@ -131,7 +140,7 @@ def shared_groups(comparison: Comparison) -> list[str]:
     for (_, column), cell in comparison.cells.items():
         facts = cell.records[0].design
         if facts.get("shared_groups") and not column.trained_on and "shared-groups" not in dict(column.accepted):
-            sentences.append(f"The split of {column.label} has {_on_both_sides(facts)}.")
+            sentences.append(f"The split of {column.label} has {on_both_sides(facts)}.")
     return list(dict.fromkeys(sentences))
 
 

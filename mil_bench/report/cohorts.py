@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from mil_bench.report import captions
-from mil_bench.report.cells import Cell, Column, Comparison
+from mil_bench.report.cells import Cell, Column, Comparison, Row
 from mil_bench.report.collect import assignments, collect, column_identity, flags_of, with_one_hash_a_split
-from mil_bench.report.external import on_external, overlaps
+from mil_bench.report.external import on_external
 from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import listed, said, when
 from mil_bench.settings.protocols import FAIR, PROTOCOLS
@@ -52,12 +52,51 @@ def external_last(comparison: Comparison) -> Comparison:
     return replace(comparison, columns=[*own, *sorted(external, key=lambda c: places.get(c.trained_on, len(own)))])
 
 
+def by_train_size(comparison: Comparison) -> Comparison:
+    """Rows that differ only in their training size go from the smallest to the largest."""
+
+    def bags(row: Row) -> int:
+        return min(cell.records[0].train_size for cell in comparison.across(row, comparison.columns).values())
+
+    curves = grouped(comparison.rows, lambda row: (row.model.spec, assignments({**row.overrides, "train_size": None})))
+    return replace(comparison, rows=[row for rows in curves.values() for row in sorted(rows, key=bags)])
+
+
+def externals(comparison: Comparison) -> dict[tuple[str, str], Record]:
+    """A record for each external cohort, by the label of the cohort that was trained on, and its own."""
+    labels = {column.name: column.label for column in comparison.columns}
+    found = {}
+    for (_, column), cell in comparison.cells.items():
+        if other := cell.records[0].external:
+            name = column.trained_on or column.name
+            first = labels.get(name, name)
+            own = labels.get(f"{name} on {other.name}", other.name).removeprefix(f"{first} on ")
+            found[first, own] = cell.records[0]
+    return found
+
+
+def overlaps(comparison: Comparison) -> list[str]:
+    """What the external cohorts share with those that were trained on, under their labels and with no ids."""
+    sentences = []
+    for (first, own), record in externals(comparison).items():
+        if record.external and record.external.overlap:
+            shared = record.external.overlap.removeprefix(record.external.name).rpartition(" with ")[0]
+            sentences.append(f"{own}{captions.without_examples(shared)} with {first}, so it may not be independent.")
+    return sentences
+
+
 def _flags(record: Record) -> frozenset[Flag]:
     return frozenset((name, repr(value)) for name, value in flags_of(record).items())
 
 
 def _shared(records: Iterable[Record]) -> frozenset[Flag]:
     return frozenset.intersection(*map(_flags, records))
+
+
+def common_flags(samples: Sequence[Record]) -> dict[str, Any]:
+    """The flags that all these records have, but for those that the folds and the choice of epoch spell out."""
+    shared = {name for name, _ in _shared(samples) if name not in _IN_WORDS}
+    return {name: value for name, value in flags_of(samples[0]).items() if name in shared}
 
 
 def _flags_that_name_a_row(records: Sequence[Record]) -> dict[str, set[Flag]]:
@@ -80,25 +119,22 @@ def _design(cells: list[Cell]) -> str:
     first = samples[0]
     folds = dict.fromkeys(map(captions.folds_of, [cell for cell in cells if cell.whole] or cells))
     searches = said(*dict.fromkeys(map(captions.search_of, samples)))
-    shared = {name for name, _ in _shared(samples) if name not in _IN_WORDS}
     parts = said(
         when(first.protocol != FAIR.name, f"protocol {first.protocol}"),
         " or ".join(folds) + when(first.settings.get("own_splits"), " on a given split"),
         " or, where stated, ".join(sorted(set(map(captions.epoch_of, samples)), reverse=True)),
         when(searches, f"settings were chosen inside each training fold, from {' or '.join(searches)}"),
-        assignments({name: value for name, value in flags_of(first).items() if name in shared}),
+        assignments(common_flags(samples)),
     )
     return "; ".join(parts)
 
 
-def unlabelled_flags(comparison: Comparison, column: Column) -> dict[str, str]:
+def unlabelled_flags(comparison: Comparison, column: Column) -> dict[str, dict[str, Any]]:
     """By a row's label: the flags of its cell that neither the label nor the whole column has."""
     samples = {row: cell.records[0] for row, cell in zip(comparison.rows, comparison.down(column), strict=True) if cell}
     shared = {name for name, _ in _shared(samples.values())}
     return {
-        row.label: assignments(
-            {n: v for n, v in flags_of(record).items() if n not in shared and n not in row.overrides}
-        )
+        row.label: {n: v for n, v in flags_of(record).items() if n not in shared and n not in row.overrides}
         for row, record in samples.items()
     }
 
@@ -112,7 +148,7 @@ def designs(comparison: Comparison) -> list[str]:
         everyone = len(alike) == 1 and len(columns) > 1
         sentences.append(f"{'All datasets' if everyone else listed(column.label for column in columns)}: {design}.")
     exceptions = [
-        (flags, f"{label} on {column.label}")
+        (assignments(flags), f"{label} on {column.label}")
         for column in own
         for label, flags in unlabelled_flags(comparison, column).items()
         if flags
@@ -125,12 +161,8 @@ def designs(comparison: Comparison) -> list[str]:
 
 
 def cautions(comparison: Comparison) -> list[str]:
-    """What makes scores other than they seem, beside the doubts that a table finds in its columns."""
+    """What makes scores other than they seem, beside shortened runs and the doubts in a table's columns."""
     samples = [cell.records[0] for cell in comparison.cells.values()]
-    external = [cell.records[0] for (_, column), cell in comparison.cells.items() if column.trained_on]
     as_published = any(PROTOCOLS[record.protocol].as_published and record.dataset.classes for record in samples)
-    return said(
-        *captions.shortcuts({name for record in samples for name in flags_of(record)}),
-        when(as_published, "Under the protocol paper, AUC is computed from predicted labels."),
-        *overlaps(external),
-    )
+    computed = when(as_published, "Under the protocol paper, AUC is computed from predicted labels.")
+    return said(computed, *overlaps(comparison))

@@ -11,9 +11,10 @@ from mil_bench.metrics import METRICS
 from mil_bench.report import captions, cohorts, stats
 from mil_bench.report.bibliography import Bibliography
 from mil_bench.report.cells import Column, Comparison, Row
+from mil_bench.report.collect import assignments, flags_of
 from mil_bench.report.document import ABSENT, Entry, Table, number
 from mil_bench.report.grouping import grouped
-from mil_bench.report.prose import listed, said, when
+from mil_bench.report.prose import count, listed, said, when, with_and
 from mil_bench.report.ranking import HeadToHead, Ranking
 from mil_bench.report.references import DIVERGED, NO_BETTER, marks, meanings
 from mil_bench.report.scores import legend, problems, score_entry, with_best, with_marks
@@ -50,6 +51,8 @@ def renamed(comparison: Comparison, names: Mapping[str, str]) -> dict[str, str]:
     """The new names, by the label of a row or a column."""
     known = [(text, row.label) for row in comparison.rows for text in (row.model.spec, row.label)]
     known += [(text, column.label) for column in comparison.columns for text in (column.name, column.label)]
+    external = {c: c.name.removeprefix(f"{c.trained_on} on ") for c in comparison.columns if c.trained_on}
+    known += [(name, name) for name in external.values()]
     found: dict[str, str] = {}
     for asked, name in names.items():
         if not (labels := [label for text, label in known if plain_name(text) == plain_name(asked)]):
@@ -57,14 +60,26 @@ def renamed(comparison: Comparison, names: Mapping[str, str]) -> dict[str, str]:
                 "name", asked, [text for text, _ in known], "--rename takes a model or a dataset of the table."
             )
         found |= dict.fromkeys(labels, name)
+    labels_of = {column.name: column.label for column in comparison.columns}
+    for column, name in external.items():  # its label holds two names
+        first = found.get(labels_of.get(column.trained_on, ""), column.trained_on)
+        found.setdefault(column.label, column.label.replace(column.name, f"{first} on {found.get(name, name)}", 1))
     return found
 
 
 def under_new_names(comparison: Comparison, names: Mapping[str, str]) -> Comparison:
-    """With its columns labelled as `renamed` gives them, for the sentences that name them."""
+    """With its rows and columns labelled as `renamed` gives them, for the sentences that name them."""
+    rows = {row: replace(row, label=names.get(row.label, row.label)) for row in comparison.rows}
+    if len(set(rows.values())) < len(rows):  # a row is known by its label
+        rows = {row: row for row in rows}
     columns = {column: replace(column, label=names.get(column.label, column.label)) for column in comparison.columns}
-    cells = {(row, columns[column]): cell for (row, column), cell in comparison.cells.items()}
-    return replace(comparison, columns=list(columns.values()), cells=cells)
+    cells = {(rows[row], columns[column]): cell for (row, column), cell in comparison.cells.items()}
+    return replace(comparison, rows=list(rows.values()), columns=list(columns.values()), cells=cells)
+
+
+def _for_print(column: Column) -> Column:
+    """With its doubts as bare findings: no name of a check, and no patient's id."""
+    return replace(column, accepted=tuple(("", captions.without_examples(text)) for _, text in column.accepted))
 
 
 def _scores(comparison: Comparison, column: Column, metric: str, layout: Layout, texts: dict[str, str]) -> list[Entry]:
@@ -79,7 +94,7 @@ def _scores(comparison: Comparison, column: Column, metric: str, layout: Layout,
             folds = when(found.remark, f" ({len(cell.scores(metric))})")
             found = Entry(found.text.split()[0] + folds, found.value, remark=found.remark)
         if flags.get(row.label):  # for CSV, which has no notes under it
-            found = replace(found, remark="; ".join(said(found.remark, flags[row.label])))
+            found = replace(found, remark="; ".join(said(found.remark, assignments(flags[row.label]))))
         gap = paired_difference(base, cell, metric)
         mark = when(gap.bold, WORSE if sign * (gap.value or 0) > 0 else BETTER)
         entries.append(with_marks(found, mark + marks(cell, metric), texts))
@@ -110,6 +125,19 @@ def _means(comparison: Comparison, ranking: Ranking, layout: Layout, texts: dict
     return with_best(entries, ranking.sign < 0, second=True)
 
 
+def _unranked(ranking: Ranking, names: Mapping[str, str]) -> list[str]:
+    """Notes on the models and on the datasets that a mean and a rank leave out."""
+    whole, block = ranking.means, ranking.block
+    notes = []
+    for noun, every, kept in (("model", whole.index, block.index), ("dataset", whole.columns, block.columns)):
+        if lacking := [names.get(label, label) for label in every if label not in kept]:
+            notes.append(
+                f"So that every model is judged on the same datasets, the mean and the rank of {ranking.heading} leave "
+                f"out {count(len(lacking), noun)}: {listed(lacking)}."
+            )
+    return notes
+
+
 def _summaries(
     comparison: Comparison, layout: Layout, texts: dict[str, str], named: dict[Column, Column]
 ) -> tuple[list[Line], list[str]]:
@@ -120,6 +148,9 @@ def _summaries(
     means, ranks = [], []
     notes = [when(len(own) < len(comparison.columns), "External cohorts are not in the mean or the rank.")]
     for task, columns in grouped(own, lambda column: column.task).items():
+        if len(columns) == 1 < len(own):
+            notes.append("A task with a single dataset has no mean or rank.")
+            continue
         part = comparison.only(columns)
         rankings = [Ranking.of(part, metric) for metric in layout.metrics if METRICS[metric].task == task]
         for ranking in rankings:
@@ -128,7 +159,9 @@ def _summaries(
                 means.append(Line("Mean", ranking.heading, _means(part, ranking, layout, texts), ranked))
             if layout.rank:
                 ranks.append(Line("Rank", ranking.heading, _ranks(part, ranking, texts), ranked))
-            notes += [f"For the mean and the rank: {note}" for note in ranking.notes]
+            notes += _unranked(ranking, layout.names)
+            unit = f"{ranking.heading} is in each dataset's own unit, so it is ranked and not averaged."
+            notes.append(when(ranking.mixes_units, unit))
             notes.append(when(ranking.uneven, "In the mean and the rank, each family of datasets counts alike."))
     return [*means, *ranks], notes
 
@@ -159,7 +192,7 @@ def paper_table(comparison: Comparison, layout: Layout) -> Table:
         texts[NO_BETTER] = "is no better than a constant prediction"
 
     as_named = under_new_names(comparison, names)
-    named = dict(zip(comparison.columns, as_named.columns, strict=True))
+    named = dict(zip(comparison.columns, map(_for_print, as_named.columns), strict=True))
     scores = [
         Line(named[c].label, METRICS[metric].heading, _scores(comparison, c, metric, layout, texts), [named[c]])
         for c in comparison.columns
@@ -171,6 +204,7 @@ def paper_table(comparison: Comparison, layout: Layout) -> Table:
     over_datasets = any(line.title == "Mean" and len(line.datasets) >= stats.FEWEST_DATASETS for line in summaries)
     notes = [
         *cohorts.designs(as_named),
+        *captions.shortcuts({name for cell in comparison.cells.values() for name in flags_of(cell.records[0])}),
         *cohorts.cautions(as_named),
         *captions.shared_groups(as_named),
         *comparison.notes,
@@ -186,8 +220,9 @@ def paper_table(comparison: Comparison, layout: Layout) -> Table:
     models = [row.marked.replace(row.label, names.get(row.label, row.label), 1) for row in comparison.rows]
     table = _arranged(scores, summaries, models, layout)
     if layout.transposed:
-        table = table.over(as_named.columns)
-    title = ", ".join(METRICS[metric].heading for metric in layout.metrics)
+        table = table.over(list(named.values()))
+    title = f"{with_and(METRICS[metric].heading for metric in layout.metrics)} of each model"
+    title += " on each dataset" if len(named) > 1 else f" on {as_named.columns[0].label}"
     table = replace(table, title=title, caption=_caption(shown, layout), notes=said(*dict.fromkeys(notes)))
     if not layout.cite:
         return table

@@ -12,6 +12,12 @@ def listed(names: Iterable[str], limit: int = 30) -> str:
     return ", ".join(names[:limit]) + when(len(names) > limit, f" and {len(names) - limit} more")
 
 
+def with_and(names: Iterable[str]) -> str:
+    """As in "a, b and c"."""
+    *others, last = list(names) or [""]
+    return when(others, f"{', '.join(others)} and ") + last
+
+
 def when(condition: object, text: str) -> str:
     """The text if the condition holds, and otherwise the empty text, which `said` and `joined` leave out."""
     return text if condition else ""

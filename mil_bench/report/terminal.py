@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from mil_bench.report.bag_sizes import curve, size_table
+from mil_bench.report.cells import Comparison
 from mil_bench.report.collect import by_protocol, collect
 from mil_bench.report.document import Entry, Table, amount
 from mil_bench.report.exports import epoch_ms
@@ -37,6 +38,8 @@ def terminal_table(
             names = names[: 2 if is_imbalanced(found) else 1]
         for name in names:
             tables.append(score_table(studies.main, name, best="starred"))
+            if any("encoder" in record.design or "train_size" in record.overrides for record in found):
+                tables += _experiments(found, studies.main, name)
             if external:
                 tables.append(score_table(external, name, "external", "External cohort", "starred"))
             apart = [study for study in studies.others if not set(study.table.rows) <= set(studies.main.rows)]
@@ -44,11 +47,20 @@ def terminal_table(
     return "\n\n".join(map(_plain, tables)) or "No results."
 
 
+def _experiments(records: Sequence[Record], main: Comparison, metric: str) -> list[Table]:
+    """The differences between encoders, and the scores at each training size."""
+    from mil_bench.report.sections import encoders, learning  # they load matplotlib
+
+    curves = learning.by_size(records)
+    tables = [encoders.differences(main, metric, "starred"), curves and learning.table_of(curves, metric, "starred")]
+    return list(filter(None, tables))
+
+
 def _plain(table: Table, whole: bool = False) -> str:
     blocks = []
     for part in [table] if whole else table.parts([width + 4 for width in table.widths()], WIDTH + 4):
         rows = [[one_line(entry.text) + when(entry.bold, "*") for entry in row] for row in part.rows]
-        blocks.append(tabulate(rows, list(map(one_line, part.header)), disable_numparse=True))
+        blocks.append(tabulate(rows, list(map(one_line, part.flat_header)), disable_numparse=True))
     lines = [f"{table.title}. {table.caption}", *table.notes, *table.doubts, *table.validation_scored]
     text = [textwrap.fill(one_line(line), WIDTH, break_on_hyphens=False) for line in lines]
     return "\n\n".join([*blocks, "\n".join(text)])

@@ -58,6 +58,44 @@ def test_a_download_that_broke_off_is_refused(tmp_path, ending):
         load_dataset(path)
 
 
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+LEGEND = [["Column", "Meaning"], ["bag", "The slide"], ["label", "The diagnosis"], ["tumour", 1]]
+
+
+@pytest.mark.parametrize("legend", [LEGEND, [["README"], ["Cohort of 2024"]]])
+def test_a_legend_before_the_data_is_passed_over(tmp_path, legend):
+    dataset = load_dataset(workbook(tmp_path / "t.xlsx", Legend=legend, Data=ROWS))
+    assert dataset.fingerprint == load_dataset(write(tmp_path / "t.csv")).fingerprint
+    assert "read the sheet 'Data'" in dataset.describe()
+
+
+@pytest.mark.parametrize("first", [ROWS[:41], [[label, bag, *rest] for bag, label, *rest in ROWS[1:41]]])
+def test_a_first_sheet_of_data_is_read_whatever_follows(tmp_path, first):
+    assert len(load_dataset(workbook(tmp_path / "t.xlsx", Few=first, All=ROWS))) == 20
+
+
+@pytest.mark.parametrize(("rows", "problem"), [(ROWS, "several have"), ([list("wxyz"), *ROWS[1:]], "none has")])
+def test_the_sheets_are_named_unless_one_has_the_columns(tmp_path, rows, problem):
+    with pytest.raises(InputError, match=f"sheets 'Legend', 'A', 'B', and {problem}"):
+        load_dataset(workbook(tmp_path / "t.xlsx", Legend=LEGEND, A=rows, B=rows))
+
+
+def test_a_zipped_workbook_is_to_be_unpacked(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.write(write(tmp_path / "t.xlsx"), "t.xlsx")
+    with pytest.raises(InputError, match=r"holds 't\.xlsx'.*Unpack it"):
+        load_dataset(tmp_path / "t.zip")
+
+
 def test_an_archive_of_two_tables_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"one table, and holds 'a\.csv', 'b\.csv'"):
         load_dataset(write(tmp_path / "t.zip", ["a.csv", "b.csv"]))

@@ -42,7 +42,7 @@ def load(ids=IDS, column="slide_id", columns=None, **flags):
 
 
 def methods(dataset):
-    return _account("t", describe_design(dataset)["rows"], len(dataset))
+    return _account(describe_design(dataset)["rows"])
 
 
 def as_json(**lists):
@@ -158,10 +158,10 @@ def test_rows_in_no_fold_are_not_used():
     splits = as_json(train=TRAIN, test=VAL)
     dataset = load(splits=splits)
     assert "12 rows listed, 8 used; left out: 4 in no fold of the split" in dataset.describe()
-    assert methods(dataset) == "t: of 12 rows listed, 8 were used; we left out 4 in no fold of the split."
+    assert methods(dataset) == "of 12 rows listed, we left out 4 in no fold of the split"
     pairs = {"case_id": [f"p{number // 2}" for number in range(12)], "label": np.arange(12) // 2 % 2}
     joined = load(columns=pairs, splits=splits, bag_per_group=True)
-    assert "8 were used, as 4 bags; we left out 4 in no fold" in methods(joined)
+    assert "of 12 rows listed, we left out 4 in no fold" in methods(joined)
 
 
 def test_slides_of_patients_who_stay_are_counted():
@@ -170,7 +170,7 @@ def test_slides_of_patients_who_stay_are_counted():
     write("slides.csv", patient=[slide[:-1] for slide in slides], slide_id=slides)
     dataset = load(column="patient", slide_table="slides.csv", drop_missing=True)
     assert "slides left out besides: 2 of patients that the table lacks, 1 with no feature file" in dataset.describe()
-    assert "also left out 2 slides of patients that the table lacks, 1 slide with no feature" in methods(dataset)
+    assert "left out 2 slides of patients that the table lacks and 1 slide with no feature" in methods(dataset)
 
 
 def test_a_panel_leaves_out_only_missing_values():

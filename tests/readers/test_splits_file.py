@@ -45,7 +45,15 @@ def test_forms(read, text):
 def test_unlisted_bags_are_trained_on_and_the_summary_says_so(read, tmp_path):
     assert read("bag,fold\nd,0\n=b,1\n") == [[[3], [1]]]
     notes = with_given_folds(DATASET, tmp_path / "folds.csv", ReadOptions()).notes
-    assert notes[-1] == "2 of 4 bags are only trained on: '007', 'c'"
+    assert notes[-1] == "the folds test 2 of 4 bags, and never the other 2: '007', 'c'"
+
+
+def test_a_bag_that_only_validates_is_not_counted_as_tested(read, tmp_path):
+    read(
+        "bag,fold,split\n" + "".join(f"007,{n},train\nc,{n},val\n{bag},{n},test\n" for n, bag in enumerate(["d", "=b"]))
+    )
+    notes = with_given_folds(DATASET, tmp_path / "folds.csv", ReadOptions()).notes
+    assert notes[-1] == "the folds test 2 of 4 bags, and never the other 2: '007', 'c'"
 
 
 @pytest.mark.parametrize("text", [CLEAN.replace("c,0,0", "c,0,1"), CLEAN.replace("c,0,0\n", "")])

@@ -74,7 +74,7 @@ def test_the_methods_give_the_protocol_grouping_budget_and_versions():
         )
     ]
     text = methods.paragraph(context(records).main)
-    assert all(words in text for words in ("tuned; 5 folds", "4 trials", "grouped by case_id", "torch 2.12 or 2.13"))
+    assert all(words in text for words in ("tuned", "5-fold", "4 trials", "grouped by case_id", "torch 2.12 or 2.13"))
     assert "not grouped" in methods.paragraph(context(cell()).main) and "not grouped" not in text
 
 

@@ -28,7 +28,11 @@ def four_cohorts():
     lung = cells(MODELS, ["lung"], overrides={"select": "val", "select_metric": "auc"})
     breast = cells(MODELS, ["breast"], overrides={"epochs": 10})
     luad = with_design(with_outcomes(cells(MODELS, ["luad"]), "survival"), scores_validation=True)
-    return [*with_external(lung, "other shares 2 of its ids with lung."), *breast, *luad]
+    return [
+        *with_external(lung, "other shares 2 of its ids ('P1', 'P2') with lung, so it may not be independent."),
+        *breast,
+        *luad,
+    ]
 
 
 def test_cohorts_of_other_flags_and_tasks_and_an_external_one_make_one_table(table):
@@ -51,8 +55,8 @@ def test_it_compiles_with_means_for_each_task_and_its_methods(table, tmp_path):
     text = table(four_cohorts(), "--mean", "--rank", "--methods", "--rename", "lung on other=CPTAC & co")
     printed = compile_latex(text, tmp_path)
     assert text.count(r"\caption") == 1 and "CPTAC & co" in printed and "2 models on 3 datasets" in printed
-    header, first, _ = grid(table(four_cohorts(), *MARKDOWN, "--mean", "--no-spread"))
-    assert header[-2:] == ["Mean Accuracy", "Mean C-index"] and first[-1] == first[header.index("luad C-index")]
+    header, *_ = grid(table(four_cohorts(), *MARKDOWN, "--mean", "--rank"))
+    assert header[-3:] == ["lung on other Accuracy", "Mean Accuracy", "Rank Accuracy"]  # luad is alone in its task
 
 
 def test_runs_that_differ_on_one_dataset_stay_rivals(table):
@@ -101,11 +105,11 @@ def test_the_methods_account_for_every_row():
     records = with_design(cell(dataset="a"), rows=rows, unknown_in_split=75, scores_validation=True)
     records += with_design(cell(dataset="b"), rows={"unit": "bags", "listed": 100, "left_out": {}})
     text = methods.paragraph(context(records).main)
-    reasons = "9 with no feature file, 1,001 of other classes"
-    assert f"a: of 1,130 rows listed, 120 were used, as 100 bags; we left out {reasons}." in text
-    assert "From the split of a we left out 75 names" in text and "b: of 100 bags listed, 100 were used." in text
-    for each in (text, " ".join(terminal_table(records).split())):
-        assert "a: the split has no test side, so its validation side is scored and chose nothing." in each
+    reasons = "9 with no feature file and 1,001 of other classes"
+    assert "a holds 100 bags, made from 120 rows, of the classes 0 and 1" in text
+    assert f"(of 1,130 rows listed, we left out {reasons}; the split lists 75 more ids" in text
+    assert "b holds 100 bags of the classes 0 and 1." in text and "scoring its validation side" in text
+    assert "a: the split has no test side" in " ".join(terminal_table(records).split())
 
 
 def test_each_dataset_shows_its_own_largest_size(table):

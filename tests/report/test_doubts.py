@@ -32,11 +32,11 @@ def lines(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
-def says_so(name, text):
+def says_so(name, text, words=f" was run despite the doubt label-copy: {FINDING}."):
     if name.endswith(".csv"):
-        return all(line.get("accepted", "").endswith(SENTENCE.removeprefix("news.aa")) for line in lines(text))
+        return all(line.get("accepted", "").endswith(words) for line in lines(text))
     escape = latex if name.endswith(".tex") else markdown
-    return "news.aa" in text and escape(SENTENCE.removeprefix("news.aa")) in text
+    return "news.aa" in text and escape(words) in text
 
 
 STUDIES = {
@@ -54,7 +54,8 @@ def test_every_table_and_figure_of_the_dataset_names_the_doubt(study, tmp_path, 
     files = written(records, tmp_path, metrics="cindex" if study == "survival" else "acc")
     tables = {name: text for name, text in files.items() if name.startswith(("tables/", "methods."))}
     assert len(tables) > 15
-    assert [name for name, text in tables.items() if not says_so(name, text)] == ["tables/all.tex"]
+    silent = {name for name, text in tables.items() if not says_so(name, text)}
+    assert silent == {"tables/all.tex", "methods.md", "methods.tex"} and markdown(FINDING) in files["methods.md"]
     assert all((FINDING in line["accepted"]) == (line["dataset"] == "news.aa") for line in lines(files["scores.csv"]))
     assert tomllib.loads(files["config.toml"])["datasets"]["news.aa"]["accept"] == ["label-copy"]
     assert FINDING not in files["index.html"]
@@ -82,13 +83,13 @@ def test_a_doubt_that_one_model_accepted_holds_for_the_dataset(tmp_path):
 def test_the_table_command_names_the_doubt_in_each_part_that_holds_the_dataset(table):
     records = with_design(cells(["abmil", "dsmil"], ["news.aa", "fox"]), DOUBTED)
     for form, name in (("latex", ".tex"), ("markdown", ".md"), ("csv", ".csv")):
-        assert says_so(name, table(records, "--format", form))
-        assert says_so(name, table(records, "--format", form, "--transpose"))
-        assert "label-copy" not in table(records, "--format", form, "--datasets", "fox")
+        assert says_so(name, table(records, "--format", form), f": {FINDING}.")
+        assert says_so(name, table(records, "--format", form, "--transpose"), f": {FINDING}.")
+        assert "away" not in table(records, "--format", form, "--datasets", "fox")
     for split, expected in (("1", [True, False, True]), ("family", [True, False])):
         floats = table(records, "--split", split, "--mean").split(r"\end{table")[:-1]
-        assert ["label-copy" in each for each in floats] == expected
-    assert "Atheism was run despite" in table(records, "--rename", "news.aa=Atheism")
+        assert ["away" in each for each in floats] == expected
+    assert "Atheism: the feature" in table(records, "--rename", "news.aa=Atheism")
 
 
 def test_the_metrics_that_need_a_positive_class_are_those_that_change_when_the_classes_swap():

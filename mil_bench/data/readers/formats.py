@@ -48,7 +48,7 @@ def read_table(path: Path, options: ReadOptions, known: Collection[str], header:
             case ending if ending in _DELIMITED or (packed and not ending):
                 return read_delimited(path, options, known, header)
             case ".xlsx" if not packed:
-                lines, notes = sheet_as_csv(path)
+                lines, notes = sheet_as_csv(path, {*known, *header_keys(options)})
                 table = parse_lines(path, iter(lines), known, header, separator=",")
                 return replace(table, notes=(*notes, *table.notes))
             case ".parquet" | ".pq" if not packed:

@@ -5,15 +5,18 @@ import gzip
 import io
 import re
 import zipfile
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
 from mil_bench.common.errors import InputError
 from mil_bench.data.readers.checks import LIMITS, check_limit, listing, reading
+from mil_bench.data.readers.table import name_key
 
 PACKED = (".zip", ".gz")
 _SIZE = "bytes in a dataset file"
+_TOP = 60  # the rows of a sheet in which to look for its header
 
 
 def _member(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
@@ -26,6 +29,8 @@ def _member(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     if len(members) != 1:
         names = listing(member.filename for member in members) or "nothing"
         raise InputError(f"{path} must hold one table, and holds {names}. Unpack it, and name the table.")
+    if Path(members[0].filename).suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
+        raise InputError(f"{path} holds {listing([members[0].filename])}, which is not a text table. Unpack it first.")
     return members[0]
 
 
@@ -71,8 +76,33 @@ def _sheet_lines(path: Path, sheet: Any) -> list[str]:
     return list(io.StringIO(text.getvalue()))
 
 
-def sheet_as_csv(path: Path) -> tuple[list[str], list[str]]:
-    """The lines of a workbook's first visible sheet that holds anything, and a note if there are other sheets."""
+def _has_header(lines: list[str], known: Collection[str]) -> bool:
+    """A legend may list the names of the columns too, but one below another."""
+    names = [len({name_key(cell) for cell in row} & set(known)) for row in csv.reader(lines[:_TOP])]
+    return max(names) > 1 or sum(names) == 1
+
+
+def _after_legend(path: Path, sheets: dict[str, list[str]], known: Collection[str]) -> str:
+    """The title of the sheet to read, where the first has no header. If most rows have numbers, it is data."""
+    (first, lines), *others = sheets.items()
+    longer = [title for title, own in others if len(own) > len(lines)]
+    numbered = sum(any(re.fullmatch(r"-?[\d.]+", cell) for cell in row) for row in csv.reader(lines))
+    if not longer or 2 * numbered > len(lines):
+        return first
+    if len(tables := [title for title in longer if _has_header(sheets[title], known)]) != 1:
+        problem = "several have" if tables else "none has"
+        raise InputError(
+            f"{path} has the sheets {listing(sheets, 12)}, and {problem} the columns that are needed. "
+            "Move the sheet with your data to the front, or name its columns with flags such as --label-column."
+        )
+    return tables[0]
+
+
+def sheet_as_csv(path: Path, known: Collection[str]) -> tuple[list[str], list[str]]:
+    """The lines of a workbook's first visible sheet that holds anything, and a note if there are other sheets.
+
+    A legend is passed over for the one sheet whose header has some of the `known` keys.
+    """
     from openpyxl import load_workbook
 
     with reading(path, "an Excel workbook"):
@@ -80,7 +110,12 @@ def sheet_as_csv(path: Path) -> tuple[list[str], list[str]]:
             check_limit(f"{path}, unpacked", sum(member.file_size for member in archive.infolist()), _SIZE)
         with closing(load_workbook(path, read_only=True, data_only=True, keep_links=False)) as workbook:
             sheets = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-            for sheet in sheets:
-                if lines := _sheet_lines(path, sheet):
-                    return lines, [f"read the sheet {sheet.title!r}, of {len(sheets)}"] if len(sheets) > 1 else []
-    raise InputError(f"{path} is empty.")
+            filled = ((sheet.title, lines) for sheet in sheets if (lines := _sheet_lines(path, sheet)))
+            title, lines = next(filled, ("", []))
+            if not lines:
+                raise InputError(f"{path} is empty.")
+            if not _has_header(lines, known):
+                every = {title: lines, **dict(filled)}
+                title = _after_legend(path, every, known)
+                lines = every[title]
+    return lines, [f"read the sheet {title!r}, of {len(sheets)}"] if len(sheets) > 1 else []

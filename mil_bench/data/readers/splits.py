@@ -109,15 +109,16 @@ def _summary(whose: str, dataset: Dataset, repeats: list[list[Split]]) -> list[s
     sizes = f"{len(folds[0].train):,} bags to train, {len(folds[0].validation):,} to validate"
     sizes += f" and {len(folds[0].test):,} to test"
     notes = [f"split: {whose}, " + (f"{len(folds)} folds; the first has {sizes}" if len(folds) > 1 else sizes)]
-    trained = np.concatenate([fold.train for fold in folds])
-    held_out = np.concatenate([side for fold in folds for side in (fold.validation, fold.test)])
-    unused = bags_in_no_fold(dataset, repeats)
-    untested = np.setdiff1d(trained, held_out) if len(folds) > 1 else unused[:0]
-    for what, bags in {"in no fold": unused, "only trained on": untested}.items():
-        if len(bags):
-            notes.append(
-                f"{len(bags):,} of {len(dataset):,} bags are {what}: {listing(dataset.ids[bag] for bag in bags)}"
-            )
+    if len(unused := bags_in_no_fold(dataset, repeats)):
+        names = listing(dataset.ids[bag] for bag in unused)
+        notes.append(f"{len(unused):,} of {len(dataset):,} bags are in no fold: {names}")
+    tested = np.unique(np.concatenate([fold.test for fold in folds]))
+    untested = np.setdiff1d(np.arange(len(dataset)), tested)
+    if len(folds) > 1 and len(untested) > len(unused):
+        notes.append(
+            f"the folds test {len(tested):,} of {len(dataset):,} bags, and never the other {len(untested):,}: "
+            + listing(dataset.ids[bag] for bag in untested)
+        )
     return notes
 
 

@@ -10,19 +10,22 @@ from mil_bench.report.figures.style import Look, canvas, drawable, images, panel
 
 _MARKERS = "osD^vP*X<>h"  # eleven, so that with ten colours no two of 110 models look alike
 
+Point = tuple[float | None, float | None, float | None]  # the lower end of a bar, the score, and the upper end
 
-def learning_curves(points: dict[str, dict[float, list[float | None]]], heading: str, shown: list[Look]) -> Images:
+
+def learning_curves(points: dict[str, dict[float, list[Point]]], heading: str, shown: list[Look]) -> Images:
     """`points` holds, for each dataset and number of training bags, the scores in the order of `shown`."""
     across, legend_columns = min(len(points), 3), min(len(shown), 3)
     height = 3 * ceil(len(points) / across) + 0.22 * ceil(len(shown) / legend_columns)
     with canvas(max(5.5, 3.4 * across), height) as figure:
         for axes, (dataset, scores) in zip(panels(figure, len(points), across), points.items(), strict=True):
             sizes, lines = np.array(list(scores)), []
-            for place, line in enumerate(np.array(list(scores.values()), dtype=float).T):
+            for place, (low, line, high) in enumerate(np.array(list(scores.values()), dtype=float).transpose(1, 2, 0)):
                 color, marker = colormaps["tab10"](place % 10), _MARKERS[place % len(_MARKERS)]
-                lines += axes.plot(
-                    sizes[~np.isnan(line)], line[~np.isnan(line)], color=color, marker=marker, markersize=4
-                )
+                beside = sizes * 1.15 ** ((place + 0.5) / len(shown) - 0.5)  # so that no bar hides another
+                known = ~np.isnan(line)
+                lines += axes.plot(beside[known], line[known], color=color, marker=marker, markersize=4)
+                axes.vlines(beside[known], low[known], high[known], color=color, linewidth=0.8, alpha=0.6)
             axes.set(title=drawable(dataset, 36), xlabel="Training bags", ylabel=drawable(heading), xscale="log")
             axes.set_xticks(sizes, [f"{size:,.0f}" for size in sizes])
             axes.minorticks_off()

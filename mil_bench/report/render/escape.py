@@ -26,6 +26,9 @@ _LATEX = {
     "–": "--",
     "—": "---",
     "’": "'",
+    "‘": "{`}",
+    "“": "{``}",
+    "”": "{''}",
     **{
         char: f"\\{name}{{}}"
         for char, name in zip("ßæÆœŒøØłŁ", ["ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L"], strict=True)
@@ -35,6 +38,7 @@ _LATEX = {
         for char in "αβγδεζηθικλμνξπρστυφχψω"
     },
 }
+_OPENING_QUOTE = re.compile(r"(?<![^\s(\[])'(?=\w)")
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
@@ -51,7 +55,7 @@ def markdown(text: str) -> str:
 
 def latex(text: str) -> str:
     """ASCII that pdflatex takes with no package. A character outside its fonts is written as its code point."""
-    text = unicodedata.normalize("NFC", one_line(text))
+    text = _OPENING_QUOTE.sub("‘", unicodedata.normalize("NFC", one_line(text)))
     return "".join(map(_latex_character, text)) if "--" not in text else "-{}".join(map(latex, text.split("-")))
 
 

@@ -32,7 +32,11 @@ def _difference(first: Cell | None, second: Cell | None, metric: str, decimals: 
     return paired_difference(first, second, metric, decimals)
 
 
-def _differences(comparison: Comparison, cohorts: dict[str, dict[Column, str]], metric: str) -> Table:
+def differences(main: Comparison, metric: str, best: str = "in bold") -> Table | None:
+    """None unless some cohort was run with several encoders."""
+    if not (cohorts := _cohorts(main)):
+        return None
+    comparison = main.among(main.rows, [column for own in cohorts.values() for column in own])
     pairs = [(name, *pair) for name, columns in cohorts.items() for pair in combinations(columns, 2)]
     entries = [
         [
@@ -43,7 +47,7 @@ def _differences(comparison: Comparison, cohorts: dict[str, dict[Column, str]], 
     ]
     caption = joined(
         captions.setting(comparison, metric),
-        "One encoder less another, in the same folds or draws, in bold where the interval excludes zero.",
+        f"One encoder less another, in the same folds or draws, {best} where the interval excludes zero.",
         captions.spread(comparison, OVER_FOLDS),
         "Intervals are not adjusted for the number of comparisons.",
         captions.marks(comparison),
@@ -74,5 +78,5 @@ def section(context: Context) -> Section:
         table = score_table(comparison, metric, "encoders", found.title)
         lowest = header if METRICS[metric].lower_is_better else ()
         found.tables.append(replace(table, header=header, upper=upper, lowest_first=lowest))
-        found.tables.append(_differences(comparison, cohorts, metric))
+        found.tables += filter(None, [differences(context.main, metric)])
     return found

@@ -1,67 +1,178 @@
 """A paragraph for a paper's methods, and the references that it needs."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from mil_bench.report import captions, cohorts
 from mil_bench.report.bibliography import Bibliography
-from mil_bench.report.cells import Column, Comparison
+from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
 from mil_bench.report.grouping import grouped
-from mil_bench.report.prose import count, joined, listed, when
+from mil_bench.report.prose import count, joined, said, when, with_and
 from mil_bench.report.render.escape import latex, markdown
+from mil_bench.report.sections.learning import NESTING, size_of
 from mil_bench.settings.protocols import PROTOCOLS
+from mil_bench.store.record import Record
+
+_FLAGS = {
+    "lr": "a learning rate of {}",
+    "batch_size": "batches of {} bags",
+    "max_instances": "a random subsample of at most {} instances a bag",
+    "sample_instances": "{} instances drawn from each bag at each step",
+    "patience": "early stopping with a patience of {}",
+    "class_weights": "{} class weights",
+}
+_MOST_CLASSES = 10  # more are only counted
 
 
-def _account(name: str, rows: dict[str, Any], bags: int) -> str:
-    used = rows["listed"] - sum(rows["left_out"].values())
-    text = f"{name}: of {rows['listed']:,} {rows['unit']} listed, {used:,} were used"
-    unused = rows.get("bags_in_no_fold", 0)
-    text += when(used != bags - unused, f", as {bags - unused:,} bags")
+def _in_words(flags: dict[str, Any]) -> str:
+    def words(name: str, value: Any) -> str:
+        if name == "epochs":
+            return count(value, "epoch")
+        return _FLAGS[name].format(value) if name in _FLAGS else f"{name.replace('_', ' ')} set to {value}"
+
+    return with_and(words(name, value) for name, value in flags.items() if name != "train_size")
+
+
+def _account(rows: dict[str, Any]) -> str:
+    """What became of the entries of a table, if any were left out."""
     reasons = [f"{number:,} {reason}" for reason, number in rows["left_out"].items() if number]
-    text += when(reasons, f"; we left out {listed(reasons)}") + "."
     slides = [f"{count(number, 'slide')} {reason}" for reason, number in rows.get("slides_left_out", {}).items()]
-    text += when(slides, f" We also left out {listed(slides)}.")
-    return text + when(unused and used != bags - unused, f" No fold has the other {count(unused, 'bag')}.")
+    of_rows = when(reasons, f"of {rows['listed']:,} {rows['unit']} listed, we left out {with_and(reasons)}")
+    return "; ".join(said(of_rows, when(slides, f"we {when(reasons, 'also ')}left out {with_and(slides)}")))
 
 
-def _accounts(main: Comparison, column: Column) -> list[str]:
-    """What became of every entry of the dataset's table, and of the names in its split."""
-    samples = [cell.records[0] for cell in main.down(column) if cell]
+def _contents(cells: list[Cell]) -> str:
+    """As in "875 bags of the classes IDC and ILC (of 937 rows listed, ...)". Empty for a dataset of the catalogue."""
+    samples = [cell.records[0] for cell in cells]
     newest = max(samples, key=lambda record: ("rows" in record.design, record.asked, record.finished, record.key))
+    if not (rows := newest.design.get("rows")) and newest.dataset.domain != "own":
+        return ""
+    text = f"{newest.dataset.bags - (rows or {}).get('bags_in_no_fold', 0):,} bags"
+    if rows and newest.dataset.bags < (used := rows["listed"] - sum(rows["left_out"].values())):
+        text += f", made from {used:,} {rows['unit']},"
+    classes = newest.dataset.classes
+    text += f" of {len(classes)} classes" if len(classes) > _MOST_CLASSES else ""
+    text += when(0 < len(classes) <= _MOST_CLASSES, f" of the classes {with_and(classes)}")
+    text += {"survival": " with survival times", "regression": " with numeric targets"}.get(newest.dataset.task, "")
+    unknown = newest.design.get("unknown_in_split", 0)
+    lacking = when(unknown, f"the split lists {count(unknown, 'more id')}, which we could not use")
+    aside = "; ".join(said(_account(rows) if rows else "", lacking))
+    return text + when(aside, f" ({aside})")
+
+
+def _folds(cell: Cell) -> str:
+    """The split, with its repeats, and what it does with patients."""
+    record, facts = cell.records[0], cell.records[0].design
+    repeats = len(cell.alike) if cell.whole else cell.repeats
+    if not record.settings.get("own_splits"):
+        text = f"by {when(PROTOCOLS[record.protocol].stratified, 'stratified ')}{cell.folds}-fold cross-validation"
+    else:
+        text = "on a predefined split" + when(cell.folds > 1, f" of {cell.folds} folds")
+    text += when(repeats > 1 and (cell.whole or not record.settings.get("own_splits")), f" in {repeats} repeats")
+    text += when(facts.get("grouped_by") and not facts.get("shared_groups"), f", grouped by {facts.get('grouped_by')}")
+    if cell.whole and (tested := len({bag for fold in cell.records for bag in fold.test})) < record.dataset.bags:
+        text += f", which tests {tested:,} {when(len(cell.distinct) > 1, 'distinct ')}bags"
+    text += when(facts.get("scores_validation"), ", scoring its validation side as it has no test side")
+    if facts.get("shared_groups"):
+        text += f"; the split has {captions.on_both_sides(facts)}"
+    return text + when(cell.whole and cell.seeds > 1, f"; training was repeated with {cell.seeds} seeds")
+
+
+def _procedure(samples: Sequence[Record], sizes: Sequence[Record]) -> list[str]:
+    """Clauses on how these were trained. `sizes` has a record for each training size."""
+    parts = with_and(dict.fromkeys(map(size_of, sorted(sizes, key=lambda record: record.train_size))))
+    searches = " or ".join(said(*dict.fromkeys(map(captions.search_of, samples))))
+    flags = _in_words(cohorts.common_flags(samples))
+    return said(
+        when(flags, f"training used {flags} (a departure from the protocol)"),
+        when(
+            parts != "100%",
+            f"models were trained on {parts.replace(' a class', ' bags a class')} of each training fold",
+        ),
+        when(searches, f"settings were chosen inside each training fold, from {searches}"),
+        " or, where stated, ".join(sorted(set(map(captions.epoch_of, samples)), reverse=True)),
+    )
+
+
+def _cohorts(main: Comparison, every_size: Comparison) -> list[str]:
+    """For each cohort, what it holds and how it was evaluated. What holds for several is said once."""
+    names = Counter(column.name for column in main.columns)
+    labels = {c: c.label if names[c.name] > 1 else re.sub(r" \(own splits \w+\)$", "", c.label) for c in main.columns}
+    cells = {column: list(filter(None, main.down(column))) for column in main.columns}
+    encoders = {column: own[0].records[0].design.get("encoder", "") for column, own in cells.items()}
+    procedures = {
+        column: _procedure([c.records[0] for c in own], [c.records[0] for c in every_size.down(column) if c])
+        for column, own in cells.items()
+    }
+    common = [clause for clause in procedures[main.columns[0]] if all(clause in own for own in procedures.values())]
+
+    def evaluation(column: Column) -> str:
+        folds = dict.fromkeys(map(_folds, [cell for cell in cells[column] if cell.whole] or cells[column]))
+        return "; ".join([" or ".join(folds), *(clause for clause in procedures[column] if clause not in common)])
+
     sentences = []
-    if rows := newest.design.get("rows"):
-        sentences.append(_account(column.label, rows, newest.dataset.bags))
-    if (rows := newest.design.get("external_rows")) and newest.external:
-        sentences.append(_account(f"Its external cohort {newest.external.name}", rows, len(newest.external.bags)))
-    if unknown := newest.design.get("unknown_in_split"):
-        sentences.append(f"From the split of {column.label} we left out {count(unknown, 'name')} that its table lacks.")
+    for how, alike in grouped(main.columns, evaluation).items():
+        held = grouped(alike, lambda c: (c.name.removesuffix(f".{encoders[c]}"), _contents(cells[c])))
+        held = {key: columns for key, columns in held.items() if key[1]}
+        for (_, contents), columns in held.items():
+            used = said(*(encoders[column] for column in columns))
+            features = when(used, f", with features from the encoder{when(used[1:], 's')} {with_and(used)}")
+            verb = "each hold" if columns[1:] else "holds"
+            sentences.append(f"{with_and(labels[column] for column in columns)} {verb} {contents}{features}.")
+        if sum(map(len, held.values())) == len(alike) and len(held) == 1:
+            subject = "They" if alike[1:] else "It"
+        else:
+            subject = (
+                "All datasets" if alike[1:] and alike == main.columns else with_and(map(labels.__getitem__, alike))
+            )
+        sentences.append(f"{subject} {'were' if alike[1:] else 'was'} evaluated {how}.")
+    if text := "; ".join(common):
+        sentences.append(f"On every dataset, {text}." if main.columns[1:] else f"{text[0].upper()}{text[1:]}.")
+    for column, label in labels.items():
+        for row, flags in cohorts.unlabelled_flags(main, column).items():
+            sentences.append(when(words := _in_words(flags), f"On {label}, {row} used {words}."))
+        findings = [captions.without_examples(text) for name, text in column.accepted if name != "shared-groups"]
+        sentences += [f"A caveat on {label} is that {text.removesuffix('.')}." for text in findings]
     return sentences
 
 
-def paragraph(comparison: Comparison) -> str:
-    """For a report's main comparison, or for a table across cohorts."""
+def _externals(comparison: Comparison) -> list[str]:
+    sentences = []
+    for (first, own), record in cohorts.externals(comparison).items():
+        assert record.external
+        aside = _account(rows) if (rows := record.design.get("external_rows")) else ""
+        sentences.append(
+            f"The models of each fold of {first} were also tested on an external cohort, {own}, of "
+            f"{len(record.external.bags):,} bags{when(aside, f' ({aside})')}, and their scores were averaged."
+        )
+    return sentences
+
+
+def paragraph(comparison: Comparison, every_size: Comparison | None = None) -> str:
+    """For a report's main comparison, which has only the largest of `every_size`, or for a table across cohorts."""
     main = comparison.only([column for column in comparison.columns if not column.trained_on])
+    every_size = every_size or main
     records = [record for cell in main.cells.values() for record in cell.records]
     protocols = [protocol for name, protocol in PROTOCOLS.items() if any(r.protocol == name for r in records)]
     families = [f"{len(found)} {group}" for group, found in grouped(main.columns, lambda c: c.group).items()]
-    extent = f"{count(len(main.rows), 'model')} on {count(len(main.columns), 'dataset')}"
+    extent = f"{count(len({row.model.spec for row in main.rows}), 'model')} on {count(len(main.columns), 'dataset')}"
     extent += when(any(column.listed for column in main.columns), f" ({', '.join(families)})")
     names = " or ".join(protocol.name for protocol in protocols)
     sentences = [f"We compared {extent} with MIL Bench, under its protocol {names}."]
-    sentences += [sentence for column in main.columns for sentence in _accounts(main, column)]
-    sentences += [*cohorts.designs(comparison), *captions.splits(main), *cohorts.cautions(comparison)]
-    sentences += [*captions.validation_scored(main.columns), *captions.doubts(main.columns)]
+    sentences += [*_cohorts(main, every_size), *_externals(comparison), *cohorts.cautions(comparison)]
+    sentences.append(when(any("train_size" in row.overrides for row in every_size.rows), NESTING))
     seeded = [record for record in records if not record.settings.get("own_splits")]
-    for stratified in sorted({PROTOCOLS[record.protocol].stratified for record in seeded}, reverse=True):
-        if stratified:
-            sentences.append("Seeded folds are stratified.")
-        else:
-            sentences.append("Under paper, folds are equal slices of one permutation, and features are not scaled.")
+    if not all(PROTOCOLS[record.protocol].stratified for record in seeded):
+        sentences.append("Under paper, folds are equal slices of one permutation, and features are not scaled.")
     if any(protocol.standardise for protocol in protocols):
         sentences.append("Any scaling of features is fitted on the training fold alone.")
-    seeds = ", ".join(map(str, sorted({record.settings["seed"] for record in records})))
-    sentences.append(f"Models with the same seed ({seeds}) share their folds." if seeded else f"Seeds: {seeds}.")
+    seeds = sorted({record.settings["seed"] for record in records})
+    derived = f"All random choices derive from the base seed{when(seeds[1:], 's')} {with_and(map(str, seeds))}"
+    sentences.append(derived + when(seeded, ", and models with the same seed share their folds") + ".")
     whole = [cell for cell in comparison.cells.values() if cell.whole]
     if any(cell.seeds > 1 for cell in whole):
         sentences.append("Seeds on the same folds were averaged within each fold before any test or interval.")
@@ -72,8 +183,8 @@ def paragraph(comparison: Comparison) -> str:
         sentences.append(when(known, "Bags were not grouped."))
     if not any(protocol.tunes for protocol in protocols):
         sentences.append(
-            "The harness tuned no setting on these datasets; a method that searches as part of its own fitting did so "
-            "inside the training fold."
+            "We tuned no setting on these datasets; a method that searches as part of its own fitting did so inside "
+            "the training fold."
         )
     versions = grouped(
         sorted({item for record in records for item in record.environment.get("versions", {}).items()}),
@@ -86,6 +197,6 @@ def paragraph(comparison: Comparison) -> str:
 
 
 def section(context: Context) -> Section:
-    text = paragraph(context.main)
+    text = paragraph(context.main, context.everything)
     files = {"methods.md": f"\ufeff{markdown(text)}\n", "methods.tex": f"{latex(text)}\n"}
     return Section("Methods", [text], files={**files, "references.bib": Bibliography.of(context.main).text})
