@@ -51,9 +51,10 @@ def _experiments(records: Sequence[Record], main: Comparison, metric: str) -> li
     """The differences between encoders, and the scores at each training size."""
     from mil_bench.report.sections import encoders, learning  # they load matplotlib
 
-    curves = learning.by_size(records)
-    tables = [encoders.differences(main, metric, "starred"), curves and learning.table_of(curves, metric, "starred")]
-    return list(filter(None, tables))
+    tables = list(filter(None, [encoders.differences(main, metric, "starred")]))
+    if curves := learning.by_size(records):
+        tables.append(learning.table_of(curves, metric, "starred"))
+    return tables
 
 
 def _plain(table: Table, whole: bool = False) -> str:
