@@ -33,6 +33,8 @@ class Parser(argparse.ArgumentParser):
     def parse_strictly(self, arguments: list[str]) -> argparse.Namespace:
         flags = [flag for action in self._actions for flag in action.option_strings]
         for given in (argument.partition("=")[0] for argument in arguments if argument.startswith("--")):
+            if given not in flags and given in (setting.flag for setting in SETTINGS.values()):
+                raise InputError(f"{given} does not apply to this command. Leave it out, or see {self.prog} --help.")
             if given not in flags:
                 raise unknown("option", given, flags)
         return self.parse_args(arguments)

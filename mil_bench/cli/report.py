@@ -37,11 +37,16 @@ def add_arguments(parser: arguments.Parser) -> None:
 
 def selected(args: argparse.Namespace) -> list["Record"]:
     from mil_bench.report.selection import select
-    from mil_bench.store.folder import load_results
+    from mil_bench.store.folder import load_results, load_timings
 
     arguments.load_plugins(arguments.settings_of(args))
     folders = args.results or ["results/local"]
     records = [record for record in load_results(folders) if args.protocol in (None, record.protocol)]
+    if not records and not args.protocol and load_timings(folders):
+        raise InputError(
+            f"{', '.join(folders)} holds only timings, which a report shows beside scores. Run the same models into "
+            "it, or add a folder that has their scores, as in --results DIR reference."
+        )
     if not records:
         under = f" under the protocol {args.protocol}" if args.protocol else ""
         flag = f" --protocol {args.protocol}" if args.protocol else ""

@@ -38,6 +38,8 @@ def say(text: str, quiet: bool) -> None:
 
 def _fold_name(record: Record) -> str:
     model = record.model.spec
+    if record.purpose is Purpose.TIMING:
+        return f"{record.dataset.name} {model}"
     if record.purpose is Purpose.TRIAL:
         model += f" ({spec_text(record.purpose, record.overrides)})"
     return f"{record.dataset.name} {model} repeat {record.repeat} fold {record.fold}"

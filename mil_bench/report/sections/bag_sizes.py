@@ -24,6 +24,8 @@ _PANELS = (
 
 def add_to(found: Section, context: Context, timings: Sequence[Record]) -> None:
     """A table and a figure for each machine, as the times of two do not compare."""
+    scored = {row.model.spec for row in context.everything.rows}
+    unscored = sorted({record.model.spec for record in timings if record.step} - scored)
     for number, (machine, by_row) in enumerate(timings_by_machine(context.main, timings).items(), 1):
         curves = {row: curve(records) for row, records in by_row.items()}
         name = "bag-size" + when(number > 1, f"-{number}")
@@ -36,6 +38,7 @@ def add_to(found: Section, context: Context, timings: Sequence[Record]) -> None:
         caption = joined(
             table.caption,
             when(untimed, f"No such timing here: {listed(untimed, 6)}."),
+            when(unscored, f"Timed too, but not among this report's models: {listed(unscored, 6)}."),
             when(revised, f"Timed at a later revision than that of the scores: {listed(revised, 6)}."),
             marks,
         )
