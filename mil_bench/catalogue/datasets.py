@@ -8,7 +8,7 @@ from typing import Any
 
 PAPER_DOMAINS = ("news", "web", "image", "medicine")  # in the paper's order
 FILE_DOMAINS = (*PAPER_DOMAINS, "birds", "corel", "protein", "biocreative")  # each set is one small file
-DOMAINS = (*FILE_DOMAINS, "tcga")
+DOMAINS = (*FILE_DOMAINS, "tcga", "probe")
 TCGA_FOLDER = "tcga"  # the `file` of every set that is made from the TCGA slides
 HOSPITAL = "hospital (tissue source site)"  # what records call the groups of a TCGA task under --group-column site
 
@@ -102,4 +102,5 @@ def groups() -> dict[str, list[str]]:
             group: [name for name, task in tcga_tasks().items() if task.group == group]
             for group in ("tcga", "tcga.os", "tcga.dev")
         },
+        "probes": [listing.name for listing in catalogue().values() if listing.domain == "probe"],
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mil_bench.catalogue.datasets import TCGA_FOLDER, Listing, catalogue, groups
-from mil_bench.data import tcga
+from mil_bench.data import probes, tcga
 from mil_bench.data.dataset import Dataset, MemoryBags
 from mil_bench.data.downloads import Folder, fetch_file, folder_with
 from mil_bench.data.origin import Origin
@@ -28,7 +28,10 @@ _ELSEWHERE = {
 JOINED = "corel"  # the task of 20 classes, made from the files of the group corel.all
 
 # For a domain whose sets are no files of their own, the function that makes one from its row of the catalogue.
-MAKERS: dict[str, Callable[[Listing, Folder, ReadOptions], Dataset]] = {"tcga": tcga.load_task}
+MAKERS: dict[str, Callable[[Listing, Folder, ReadOptions], Dataset]] = {
+    "tcga": tcga.load_task,
+    "probe": probes.load_probe,
+}
 
 
 def data_folder(given: Folder, listing: Listing) -> Path:

@@ -14,6 +14,7 @@ from mil_bench.report.output import list_pages, publish
 from mil_bench.report.render.page import render
 from mil_bench.report.reproduce import reproducing_config
 from mil_bench.report.sections import (
+    abilities,
     answer,
     comparison,
     cost,
@@ -51,6 +52,7 @@ def build(
         sections = [
             summary.section(context, tests[0].findings()),
             comparison.section(context),
+            abilities.section(context),
             external.section(context, external_comparison(found)),
             encoders.section(context),
             learning.section(context, found),

@@ -139,7 +139,8 @@ def _row_identity(record: Record, flags: Naming) -> tuple[str, str]:
 
 
 def column_identity(record: Record) -> tuple[str, ...]:
-    given = record.settings.get("own_splits") and "trained_on" not in record.design
+    built_in_split = record.dataset.domain == "probe" and "splits" not in record.design  # its name says it all
+    given = record.settings.get("own_splits") and "trained_on" not in record.design and not built_in_split
     splits = str(record.settings.get("splits")) if given else ""
     return record.dataset.name, record.dataset.fingerprint, splits, _quick_run_folds(record)
 

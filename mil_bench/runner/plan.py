@@ -70,7 +70,8 @@ class Planner:
         )
         # Further repeats follow from these, so more of them leave the key as it is.
         splits_hash = hash_splits(repeats[: len(repeats) // self.settings.repeats], len(dataset))
-        settings = {"folds": len(repeats[0]), "splits": splits_hash, "own_splits": bool(dataset.splits)}
+        own_splits = bool(dataset.splits) or dataset.domain == "probe"
+        settings = {"folds": len(repeats[0]), "splits": splits_hash, "own_splits": own_splits}
         own = dataset.domain == "own"
         may_scale_some = own and self.protocol.standardise and dataset.sparse
         if may_scale_some and large_features(dataset.bags, np.arange(len(dataset)), 0.5).any():

@@ -113,6 +113,7 @@ def test_groups():
         "tcga": 5,
         "tcga.os": 11,
         "tcga.dev": 6,
+        "probes": 6,
     }
 
 
