@@ -20,7 +20,7 @@ import numpy as np
 from mil_bench.common.files import write_whole
 from mil_bench.common.text import digest
 
-FORMAT = 2  # raise it when an entry's fields change, or the same file would be read differently
+FORMAT = 3  # raise it when an entry's fields change, or the same file would be read differently
 
 Fields = dict[str, Any]  # arrays of numbers or text, and whatever JSON holds
 Value = TypeVar("Value")

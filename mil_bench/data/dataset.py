@@ -15,7 +15,7 @@ from mil_bench.common.text import digest
 from mil_bench.data.cache import Entry, remembered
 from mil_bench.data.offsets import Features
 from mil_bench.data.origin import Origin
-from mil_bench.data.summaries import Moments, blocks
+from mil_bench.data.summaries import Moments, blocks, norms_of
 
 if TYPE_CHECKING:
     from mil_bench.data.splits import Split
@@ -63,6 +63,10 @@ class Bags(ABC):
     def outline(self, index: int) -> str:
         """Bags with the same instances, in any order, share it."""
         return outline_of(int(self.sizes[index]), self.sketch(index))
+
+    def norms(self, index: int) -> np.ndarray:
+        """Four statistics of the norms of one bag's instances, as `norms_of` gives them."""
+        return norms_of(self[index])
 
     def moments(self, index: int) -> Moments | None:
         """For all bags or for none: only where they are kept, so that asking for them reads no bag."""

@@ -8,7 +8,7 @@ from mil_bench.common.errors import InputError
 from mil_bench.common.text import digest
 from mil_bench.data.cache import Entry
 from mil_bench.data.dataset import Bags, Coordinates, Dataset, MemoryBags, derived_source
-from mil_bench.data.summaries import Moments
+from mil_bench.data.summaries import Moments, joined_norms
 
 
 class JoinedBags(Bags):
@@ -28,6 +28,10 @@ class JoinedBags(Bags):
     def outline(self, index: int) -> str:
         members = self.members[index]
         return self.whole.outline(members[0]) if len(members) == 1 else super().outline(index)
+
+    def norms(self, index: int) -> np.ndarray:
+        members = self.members[index]
+        return joined_norms([self.whole.norms(member) for member in members], self.whole.sizes[members])
 
     def moments(self, index: int) -> Moments | None:
         parts = [part for member in self.members[index] if (part := self.whole.moments(member))]

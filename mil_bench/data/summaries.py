@@ -1,4 +1,4 @@
-"""What is kept of a bag on disk, so that scaling and doubts need not read it: its moments and its sketch."""
+"""What is kept of a bag on disk, so that scaling and doubts need not read it: its moments, norms and sketch."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -53,6 +53,20 @@ class Moments:
     def squares(self, about: np.ndarray | float = 0.0) -> np.ndarray:
         """The sum of the squared distances from a point."""
         return np.asarray(self.deviations + self.count * (self.mean - about) ** 2)
+
+
+def norms_of(bag: np.ndarray) -> np.ndarray:
+    """The smallest, the largest, the mean and the standard deviation of the Euclidean norms of its instances."""
+    norms = np.sqrt(np.concatenate([np.einsum("ij,ij->i", block, block, dtype=np.float64) for block in blocks(bag)]))
+    return np.array([norms.min(), norms.max(), norms.mean(), norms.std()])
+
+
+def joined_norms(parts: list[np.ndarray], sizes: np.ndarray) -> np.ndarray:
+    """The `norms_of` a bag that is joined from parts of these sizes, from those of the parts."""
+    smallest, largest, means, deviations = np.transpose(parts)
+    mean = np.average(means, weights=sizes)
+    variance = np.average(deviations**2 + (means - mean) ** 2, weights=sizes)
+    return np.array([smallest.min(), largest.max(), mean, np.sqrt(variance)])
 
 
 def sketch_of(bag: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from mil_bench.report.cells import Cell, Column, Comparison, Repeat, Row
 from mil_bench.report.collect import collect, with_one_hash_a_split
 from mil_bench.report.divergence import diverged
 from mil_bench.report.prose import said, when
+from mil_bench.report.shortcut import shortcut
 from mil_bench.store.record import Record
 
 _OF_THE_FIRST_COHORT = ("rows", "unknown_in_split", "scores_validation")
@@ -34,16 +35,22 @@ def _on_external(record: Record) -> Record:
     design = {name: value for name, value in record.design.items() if name not in _OF_THE_FIRST_COHORT}
     record = replace(record, design={**design, "trained_on": record.dataset.name})
     record = replace(record, dataset=dataset, test=other.bags, test_groups=other.groups, labels=other.labels)
-    return replace(record, probabilities=other.probabilities, scores={}, tuning=None)
+    return replace(record, probabilities=other.probabilities, shortcut=other.shortcut, scores={}, tuning=None)
+
+
+def _mean_prediction(cell: Cell) -> list[list[float]]:
+    return list(np.mean([record.arrays[1] for record in cell.records], 0).tolist())
 
 
 def _averaged(cell: Cell) -> Cell:
     """One model, whose prediction is the mean of the folds'."""
     if not cell.whole:
         return cell
-    mean = np.mean([record.arrays[1] for record in cell.records], 0)
     worst = max(cell.records, key=diverged)  # so that the mean is marked if any fold diverged
-    return replace(cell, records=(replace(worst, probabilities=mean.tolist()),), folds=1, asked=(Repeat.of(worst),))
+    rival = shortcut(cell)
+    by_bag = dict(zip(worst.test, _mean_prediction(rival), strict=True)) if rival else None
+    averaged = replace(worst, probabilities=_mean_prediction(cell), shortcut=by_bag)
+    return replace(cell, records=(averaged,), folds=1, asked=(Repeat.of(worst),))
 
 
 def external_comparison(records: Sequence[Record]) -> Comparison | None:

@@ -1,4 +1,4 @@
-"""The `majority` row, and the marks on cells that have diverged or have learned no more than it."""
+"""The unranked rows, and the marks on cells that have diverged or have learned no more than `majority`."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -11,6 +11,7 @@ from mil_bench.report.cells import Cell, Column, Comparison, Repeat, Row, mean, 
 from mil_bench.report.collect import by_protocol, collect
 from mil_bench.report.prose import joined, listed, when
 from mil_bench.report.selection import shown_metrics
+from mil_bench.report.shortcut import shortcut_on
 from mil_bench.report.studies import divide
 from mil_bench.store.record import Record
 
@@ -51,7 +52,11 @@ def reference_rows(comparison: Comparison) -> dict[str, dict[Column, Cell]]:
     ensembles = {
         c: on_shared_repeats([comparison.ensembles[c], whole[c]])[0] for c in whole if c in comparison.ensembles
     }
-    rows = {"ensemble": ensembles, _name(comparison): {column: majority(cell) for column, cell in whole.items()}}
+    rows = {
+        "ensemble": ensembles,
+        "shortcut": {column: cell for column in whole if (cell := shortcut_on(comparison, column))},
+        _name(comparison): {column: majority(cell) for column, cell in whole.items()},
+    }
     return {label: cells for label, cells in rows.items() if cells}
 
 

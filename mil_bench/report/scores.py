@@ -13,12 +13,15 @@ from mil_bench.report.cells import Cell, Comparison, Row, mean
 from mil_bench.report.document import ABSENT, Entry, Table, number, with_interval, with_seeds, with_spread
 from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import joined, listed, said, when
+from mil_bench.report.ranking import Ranking
 from mil_bench.report.references import DIVERGED, cautions, marks, meanings, reference_rows
+from mil_bench.report.shortcut import leader_against_shortcut
 
 MOST_REASONS = 8  # under one table
 WITHHELD = Entry("n/a", remark="depends on which class is positive: give --positive-class")
 _REFERENCES = {
     "ensemble": "ensemble averages the tuned models, with weights chosen on validation bags. It is not ranked.",
+    "shortcut": "shortcut is a small forest on a bag's size and its instances' norms alone. It is not ranked.",
     "constant": "constant gives every bag the same risk, or the training fold's mean target. It is not ranked.",
     "majority": "majority gives every bag the largest class of the training fold. It is not ranked.",
 }
@@ -117,6 +120,7 @@ def score_table(
     for label, cells in reference_rows(comparison).items():
         table.rows.append([Entry(label), *(score_entry(cells.get(c), metric, decimals[c]) for c in decimals)])
         table.notes.append(_REFERENCES[label])
+    table.notes.extend(said(leader_against_shortcut(comparison, Ranking.of(comparison, metric))))
     table.notes.extend([*legend(columns, texts), *captions.caveats(comparison)])
     return replace(table, metric=metric, rules=[len(comparison.rows)], lowest_first=table.header if lowest else ())
 

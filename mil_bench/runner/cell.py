@@ -1,6 +1,7 @@
 """The unit of work: one model on one dataset under one recipe, with its folds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from mil_bench.data.dataset import Dataset
@@ -8,6 +9,7 @@ from mil_bench.data.splits import Split
 from mil_bench.runner.forecast import expected_seconds
 from mil_bench.runner.job import Job
 from mil_bench.runner.shipping import Shipment
+from mil_bench.runner.shortcut import Shortcut, fit_shortcuts
 from mil_bench.store.record import DatasetInfo, External, ModelInfo, Purpose, Record
 from mil_bench.tasks import TASKS
 from mil_bench.training.fold import FoldSettings
@@ -34,6 +36,12 @@ class Cohort:
     design: dict[str, Any]
     external: External | None
 
+    @cached_property
+    def shortcuts(self) -> dict[tuple[int, int], Shortcut]:
+        """By repeat and fold. All the cohort's cells share them."""
+        fitted = fit_shortcuts(self.dataset, [fold.split for fold in self.folds])
+        return {(fold.repeat, fold.number): shortcut for fold, shortcut in zip(self.folds, fitted, strict=True)}
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -57,6 +65,10 @@ class Cell:
         """All that is known of a fold before it is trained."""
         dataset, split = self.cohort.dataset, fold.split
         names_training_bags = self.settings["own_splits"] or "train_size" in self.settings
+        shortcut = self.cohort.shortcuts[fold.repeat, fold.number] if self.purpose is Purpose.RESULT else None
+        external = self.cohort.external
+        if external and shortcut:
+            external = replace(external, shortcut=shortcut.external)
         return Record(
             key=self.key,
             purpose=self.purpose,
@@ -74,7 +86,8 @@ class Cell:
             test_groups=[dataset.groups[bag] for bag in split.test] if dataset.groups else None,
             constant=TASKS[dataset.task].constant(dataset, split.train),
             design=self.cohort.design,
-            external=self.cohort.external,
+            external=external,
+            shortcut=shortcut.test if shortcut else None,
             finished="",
             asked=self.asked,
         )

@@ -15,6 +15,7 @@ from mil_bench.store.migration import migrate_record
 FORMAT = 3
 NO_STEPS = "takes no gradient steps"
 Place = tuple[str, str, str, str, int, int]
+ByBag = dict[str, list[float]]  # a prediction for each bag, by its id
 # The fields that training gives. All others are known when a fold is planned.
 _TRAINED = (
     *("error", "labels", "probabilities", "epoch", "scores", "history", "tuning"),
@@ -113,6 +114,7 @@ class External:
     labels: list[Any]
     overlap: str  # a sentence on what it shares with the first cohort, if anything
     probabilities: list[list[float]] = field(default_factory=list)
+    shortcut: ByBag | None = None  # as in a record, for these bags
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,8 @@ class Record:
     asked: str = field(default="", compare=False)  # when a run last chose this version of its cell over another
     purpose: Purpose = Purpose.RESULT
     step: StepCost | None = None  # of a timing on generated bags, which has no epochs or predictions
+    # For the test bags, from their sizes and their instances' norms alone. Trials, timings and old records have none.
+    shortcut: ByBag | None = None
 
     @property
     def protocol(self) -> str:
@@ -236,8 +240,9 @@ class Record:
 
     def to_text(self) -> str:
         body = asdict(self)
-        if not self.step:
-            del body["step"]
+        for name in ("step", "shortcut"):
+            if not body[name]:
+                del body[name]
         framed = {"format": FORMAT, **body, "checksum": digest(body)}
         return json.dumps(framed, separators=(",", ":"), allow_nan=False) + "\n"
 

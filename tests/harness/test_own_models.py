@@ -412,7 +412,7 @@ def test_a_plugin_gets_an_ablation_and_a_grid(tmp_path):
     sizes = {
         name: len(pd.read_csv(tmp_path / f"fair/tables/{name}-acc.csv")) for name in ("comparison", "ablation", "grid")
     }
-    assert sizes == {"comparison": 2 + 1, "ablation": 3 + 1, "grid": 4 + 1}  # and majority
+    assert sizes == {"comparison": 2 + 2, "ablation": 3 + 2, "grid": 4 + 2}  # and shortcut and majority
     assert {"ablation.png", "grid.png"} <= {path.name for path in (tmp_path / "fair/figures").iterdir()}
     assert "mine: It is a toy." in (tmp_path / "fair/tables/comparison-acc.tex").read_text()
     assert "mine less the row" in (tmp_path / "fair/tables/intervals-acc.md").read_text()

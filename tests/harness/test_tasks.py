@@ -117,7 +117,7 @@ def test_tasks_are_reported_apart_each_the_right_way_round(capsys):
         "tuned-survival",
     ]
     table = pd.read_csv(reports / "tuned-regression/tables/comparison-rmse.csv", index_col=0)["regression"]
-    assert table.index.tolist() == ["ABMIL", "CLAM-SB (epochs=1, lr=1e-07)§", "ensemble", "constant"]
+    assert table.index.tolist() == ["ABMIL", "CLAM-SB (epochs=1, lr=1e-07)§", "ensemble", "shortcut", "constant"]
     assert table["ABMIL"] < 0.75 * table["constant"]
     assert f"**{table['ABMIL']:.3f}" in (reports / "tuned-regression/tables/comparison-rmse.md").read_text()
     assert pd.read_csv(reports / "tuned-regression/tables/summary-rmse.csv")["Model"][0] == "ABMIL"

@@ -110,7 +110,7 @@ def test_tuning_rescues_a_bad_default_and_reuses_what_it_can(slow, tmp_path, cap
     choices = (tables / "tuning-choices.md").read_text()
     assert "lr=0.1 ×3" in choices and "failed with broken=True" in choices
     assert pd.read_csv(tables / "tuning-acc.csv")["toy change"][0] > 0.3
-    assert pd.read_csv(tables / "comparison-acc.csv")["Model"].tolist() == ["slow", "ensemble", "majority"]
+    assert pd.read_csv(tables / "comparison-acc.csv")["Model"].tolist() == ["slow", "ensemble", "shortcut", "majority"]
     assert set(pd.read_csv(tables.parent / "scores.csv")["model"]) == {"slow", "ensemble"}
 
     assert tune(data, "slow", results, trials=3, **keywords) == more

@@ -85,6 +85,7 @@ class FileBags(Bags):
         self.fingerprint = digest(self.digests)
         self.source = _source(self.paths, self.position_columns, self.digests)
         self._outlines = [file.outline for file in files]
+        self._norms = np.array([file.norms for file in files])
         self._checked = [file.state for file in files]  # how each file stood when its values last matched
         self._linked = [file.linked for file in files]  # whose state says nothing of their values
 
@@ -114,6 +115,9 @@ class FileBags(Bags):
 
     def outline(self, index: int) -> str:
         return self._outlines[index]
+
+    def norms(self, index: int) -> np.ndarray:
+        return np.asarray(self._norms[index])
 
     def _summary(self, index: int) -> Fields:
         entry = Request(self.paths[index], self.position_columns, None, self._offsets).summary_entry(

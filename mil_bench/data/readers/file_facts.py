@@ -25,7 +25,7 @@ from mil_bench.data.readers.arrays import (
     read_matrix,
 )
 from mil_bench.data.readers.checks import checked_bag, reading
-from mil_bench.data.summaries import Moments, sketch_of
+from mil_bench.data.summaries import Moments, norms_of, sketch_of
 
 _CLOCK_STEP_NS = 2 * 10**9  # a file system may give two writes this close together the same time
 
@@ -69,6 +69,7 @@ class FileFacts:
     digest: str
     outline: str
     ranges: Ranges
+    norms: np.ndarray  # see `norms_of`
     array_name: str  # of its features, with "features" for all the usual names
     coordinates: str  # their digest, if it has any
     uses_beside: bool  # whether they are those of the file beside it
@@ -145,6 +146,7 @@ def file_facts(request: Request) -> tuple[FileFacts, Fields]:
         digest=bag_digest(bag),
         outline=outline_of(size, summary["sketch"]),
         ranges=Ranges.of(summary["sketch"] if np.can_cast(features.dtype, np.float32) else features),
+        norms=norms_of(bag),
         array_name="features" if name in FEATURE_NAMES else str(name),
         coordinates="" if coords is None else bag_digest(coords),
         uses_beside=uses_beside,

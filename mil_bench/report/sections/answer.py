@@ -11,6 +11,7 @@ from mil_bench.report.ranking import HeadToHead, Ranking, labels_by
 from mil_bench.report.references import faults
 from mil_bench.report.scores import best_of, by_row, with_divergence
 from mil_bench.report.sections.intervals import paired_difference
+from mil_bench.report.shortcut import leader_against_shortcut
 
 
 def answer(context: Context, ranking: Ranking) -> Answer:
@@ -40,8 +41,9 @@ def _sentences(context: Context, ranking: Ranking) -> list[str]:
         score = f"{ranking.heading} {means[row.label]:z{ranking.style}}"
         return score + when(several, f", mean rank {ranks[row.label]:.2f}")
 
+    closing = leader_against_shortcut(main, ranking), _caveats(main, ranking, leader)
     if not others:
-        return said(f"{leader.label} is the only model to rank: {figures(leader)}.", _caveats(main, ranking, leader))
+        return said(f"{leader.label} is the only model to rank: {figures(leader)}.", *closing)
     tests, second = HeadToHead(ranking, leader.label), others[0]
     gap, rank_gap = ranking.sign * (means[leader.label] - means[second.label]), ranks.iloc[1] - ranks.iloc[0]
     lead = f"{leader.label} leads{when(several, ' by mean rank')} ({figures(leader)}). {second.label} is next"
@@ -63,7 +65,7 @@ def _sentences(context: Context, ranking: Ranking) -> list[str]:
         place = int((ranks < ranks[versus.label]).sum()) + 1
         evidence = _evidence(main, tests, versus) if versus != second else ""
         sentences.append(joined(f"{versus.label} is in place {place} of {len(ranks)} ({figures(versus)}).", evidence))
-    return said(*sentences, _caveats(main, ranking, leader))
+    return said(*sentences, *closing)
 
 
 def _evidence(main: Comparison, tests: HeadToHead, other: Row) -> str:

@@ -1,0 +1,74 @@
+"""The shortcut row, and what a report says of its leader."""
+
+from dataclasses import replace
+
+import pytest
+
+from mil_bench.report import terminal_table
+from mil_bench.report.collect import collect
+from mil_bench.report.context import Context
+from mil_bench.report.external import external_comparison
+from mil_bench.report.scores import score_table
+from mil_bench.report.sections.answer import answer
+from report.synthetic import cell, scored, with_external, with_outcomes
+
+
+def by_bag(record, predictions):
+    return dict(zip(record.test, predictions, strict=True))
+
+
+def with_shortcut(records, *accuracies):
+    rivals = scored("shortcut", records[0].dataset.name, *accuracies)
+    return [replace(r, shortcut=by_bag(r, rival.probabilities)) for r, rival in zip(records, rivals, strict=True)]
+
+
+def opening(records, metric="acc"):
+    context = Context.of(records, [metric], None)
+    return " ".join(answer(context, context.rankings[0]).sentences)
+
+
+def shown(comparison):
+    return {label.text: [each.value for each in entries] for label, *entries in score_table(comparison, "acc").rows}
+
+
+def test_the_datasets_are_named_where_the_leader_is_not_clearly_above_it():
+    rivals = {"fox": [0.5], "tiger": [0.95], "musk1": [0.6, 0.9, 0.7, 0.9, 0.75]}
+    records = [
+        record
+        for model, accuracy in (("abmil", 0.8), ("maxmil", 0.4))
+        for name, accuracies in rivals.items()
+        for record in with_shortcut(scored(model, name, accuracy), *accuracies)
+    ]
+    assert sorted(shown(collect(records))["shortcut"]) == [0.5, 0.77, 0.95]
+    for text in (opening(records), " ".join(terminal_table(records).split())):
+        assert "In Accuracy, ABMIL is not clearly better than the shortcut row" in text
+        names = text.split("on 2 of 3 datasets, by 95% intervals: ")[1].split(".")[0]
+        assert set(names.split(", ")) == {"tiger", "musk1"}
+    assert "ABMIL leads" in opening(records) and "shortcut" not in opening(records[:5])
+
+
+@pytest.mark.parametrize(("error", "warned"), [(0, True), (50, False)])
+def test_a_lower_error_is_better(error, warned):
+    records = with_outcomes(cell(), "regression")
+    records = [replace(r, shortcut=by_bag(r, [[label + error] for label in r.labels])) for r in records]
+    assert ("not clearly better" in opening(records, "rmse")) == warned
+
+
+def test_old_records_have_no_row_and_borrow_that_of_new_ones():
+    old = scored("abmil", "fox", 0.8)
+    assert "shortcut" not in opening(old) + terminal_table(old)
+    partly = [*with_shortcut(old, 0.9)[:2], *old[2:]]
+    assert "shortcut" not in opening(partly) + terminal_table(partly)
+    new = with_shortcut(scored("maxmil", "fox", 0.6), 0.9)
+    assert "on fox: the 95% interval of their difference is -0.100 ± 0.000." in opening(old + new)
+    elsewhere = [replace(record, fold=4 - record.fold) for record in new]
+    assert "ABMIL cannot be tested against the shortcut row on fox." in opening(old + elsewhere)
+
+
+def test_an_external_cohort_has_its_own_shortcut():
+    records = with_external(with_shortcut(scored("abmil", "fox", 0.8), 0.5))
+    assert "shortcut" not in shown(external_comparison(records))
+    first = records[0]
+    right, unsure = (by_bag(first, [[1 - abs(y - gap), abs(y - gap)] for y in first.labels]) for gap in (0, 0.6))
+    records = [replace(r, external=replace(r.external, shortcut=unsure if r.fold else right)) for r in records]
+    assert shown(external_comparison(records))["shortcut"] == [0.2, 1]
