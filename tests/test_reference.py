@@ -78,13 +78,23 @@ def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(re
     """
     changed = set()
     for record in [*{(record.protocol, record.model.spec): record for record in records}.values(), *kidney]:
-        spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})
+        spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})  # the next test is on a task's own recipe
         recipe = replace(spec.recipe, rescale=False) if record.dataset.domain == "own" else spec.recipe  # it is dense
         if spec.info.revision != record.model.revision or not recipe.stored().items() <= record.settings.items():
             changed.add((record.protocol, record.model.variant_of or record.model.name))
     paragraphs = [text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if "no longer match" in text]
     named = [re.findall(r"`([a-z-]+)`", text) for text in paragraphs]
     assert {(protocol, model) for protocol, *models in named for model in models} == changed
+
+
+def test_the_manual_says_if_the_stored_survival_folds_have_another_recipe(kidney):
+    """If this fails, the folds or the recipe have changed: add the sentence to docs/tasks.md, or remove it."""
+    outdated = set()
+    for record in (record for record in kidney if record.dataset.task == "survival"):
+        recipe = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {}).under("survival").recipe
+        outdated.add(not replace(recipe, rescale=False).stored().items() <= record.settings.items())
+    sentence = "The stored survival folds of the kidney cohort were trained by the recipe for classes"
+    assert outdated == {sentence in (ROOT / "docs/tasks.md").read_text()}
 
 
 def test_the_reports_in_git_follow_from_the_results(reports):

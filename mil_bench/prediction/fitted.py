@@ -143,11 +143,11 @@ def fit_model(
 ) -> Fitted:
     refuse_large_bags(spec.entry.traits, dataset, max_instances)
     split, entry = Split(np.arange(len(dataset))), spec.entry
-    if (usable := for_task(spec, dataset)) is None:
+    if (usable := for_task(spec.under(dataset.task), dataset)) is None:
         raise InputError(f"{entry.name} cannot run under {dataset.task}: {entry.traits.needs_classes}.")
     if missing := TASKS[dataset.task].what_is_missing(dataset, split.train, split.train):
         raise InputError(f"{dataset.name} has no {missing}.")
     with entry.active():
         build, seen = partial(entry.create, **usable.options), subsample(dataset, max_instances, seed)
-        trained = train_fold(build, seen, split, FoldSettings(FAIR, spec.recipe, (seed,)), device, after_epoch)
-    return keep(trained, entry, usable.options, spec.recipe, dataset, seed, max_instances)
+        trained = train_fold(build, seen, split, FoldSettings(FAIR, usable.recipe, (seed,)), device, after_epoch)
+    return keep(trained, entry, usable.options, usable.recipe, dataset, seed, max_instances)

@@ -21,7 +21,7 @@ from mil_bench.settings.recipe import Recipe, Training
 from mil_bench.settings.run import Evaluation, RunSettings
 from mil_bench.store.record import DatasetInfo
 from mil_bench.training.fold import FoldSettings
-from mil_bench.training.specs import Spec, for_task, left_out_for_size, refuse_large_bags, takes_bags
+from mil_bench.training.specs import Spec, distinct_under, for_task, left_out_for_size, refuse_large_bags, takes_bags
 
 
 def _recipe(spec: Spec, dataset: Dataset, largest_bag: int) -> Recipe:
@@ -109,6 +109,7 @@ class Planner:
 
         Those are the limit of every model that its whole bags pass, and the names of the models that are left out.
         """
+        specs = distinct_under(cohort.dataset.task, specs)
         left_out = left_out_for_size(specs, cohort.dataset, self.settings.max_instances)
         known = {name: registry.find(name).traits for name in registry.list_models()}
         limits = {
@@ -120,8 +121,8 @@ class Planner:
 
     def _overrides(self, cohort: Cohort, spec: Spec, recipe: Recipe) -> dict[str, Any]:
         """The settings that the user moved for the whole run. Those after a model's colon are in its spec."""
-        usual = self.protocol.recipe_for(spec.entry.traits, {})
-        flags = [name for name in self.settings.given_of(Training) if name not in spec.info.options]
+        usual = spec.usual_recipe
+        flags = [name for name in (*self.settings.given_of(Training), "survival_loss") if name not in spec.info.options]
         overrides = {name: getattr(recipe, name) for name in flags if getattr(recipe, name) != getattr(usual, name)}
         overrides |= self.of_one_fit.moved(Evaluation)
         if "train_size" in cohort.settings:

@@ -25,8 +25,11 @@ class Protocol:
         return self.tunes or self
 
     def recipe_for(self, traits: "Traits", overrides: Mapping[str, Any]) -> Recipe:
-        own = traits.paper_recipe if self.as_published else traits.recipe
-        return replace(self.recipe, **{**own, **overrides})
+        """Before a task has its say."""
+        return replace(self.recipe, **{**self.recipe_of_model(traits), **overrides})
+
+    def recipe_of_model(self, traits: "Traits") -> Mapping[str, Any]:
+        return traits.paper_recipe if self.as_published else traits.recipe
 
     def options_for(self, traits: "Traits") -> Mapping[str, Any]:
         return traits.paper_options if self.as_published else {}

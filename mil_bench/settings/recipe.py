@@ -1,4 +1,4 @@
-"""How a model is trained. The defaults are the `fair` protocol's, which a model and then the user may change."""
+"""How a model is trained. The defaults are the `fair` protocol's, which a task, a model and the user may change."""
 
 import math
 from collections.abc import Callable
@@ -35,7 +35,11 @@ class Training(Settings):
         "", one_of(["balanced"]), "weight each class's loss by its rarity", task="classification", changes_cost=False
     )
     survival_loss: str = setting(
-        "hazards", one_of(["hazards", "cox"]), "discrete hazards, or Cox's loss", task="survival", changes_cost=False
+        "",  # the task fills it in
+        one_of(["cox", "hazards"]),
+        "Cox's loss, or discrete hazards (default: cox, and hazards for one bag a step)",
+        task="survival",
+        changes_cost=False,
     )
     sample_instances: int | None = setting(
         None,

@@ -1,6 +1,7 @@
 """What the harness asks of a task. Neither the trainer nor a model branches on which task it is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
+from mil_bench.settings.recipe import Recipe
 
 if TYPE_CHECKING:  # reading and splitting data needs no torch
     from torch import Tensor
@@ -22,6 +24,11 @@ class Task(ABC):
     name: ClassVar[str]
     columns: ClassVar[tuple[str, ...]] = ()  # in a table of predictions: the prediction's, then the label's
     width: int  # the number of a model's outputs
+
+    @staticmethod
+    def recipe(usual: Recipe, of_model: Mapping[str, Any], of_user: Mapping[str, Any]) -> Recipe:
+        """How a model is trained for this task. `usual` already has the settings of the model and of the user."""
+        return usual
 
     @classmethod
     @abstractmethod

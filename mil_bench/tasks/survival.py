@@ -4,7 +4,8 @@ Discrete hazards follow Zadeh and Schmid (IEEE TPAMI 2021) as Patch-GCN uses the
 Departure: the bins come from the training fold, where Patch-GCN takes the whole cohort.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from mil_bench.common.errors import InputError
 from mil_bench.data.dataset import Dataset
 from mil_bench.metrics import concordance
+from mil_bench.settings.recipe import Recipe
 from mil_bench.tasks.base import Task
 
 if TYPE_CHECKING:
@@ -20,6 +22,10 @@ if TYPE_CHECKING:
     from mil_bench.batches.objective import Objective
 
 BINS = 4
+# The task's recipe. A cohort has few events, which the recipe for classes learns by heart; see docs/tasks.md.
+STEPS = {"epochs": 10, "batch_size": 32}
+HIGHEST_RATE = 1e-3
+DECAY_A_STEP = 0.03  # the rate times AdamW's decay: the share of each weight that a step removes, at the full rate
 
 
 def hazard_losses(logits: "Tensor", targets: "Tensor") -> "Tensor":
@@ -46,6 +52,21 @@ class Survival(Task):
     name = "survival"
     columns = ("risk", "time", "event")
     edges: list[float]  # between the bins; Cox's loss has none
+
+    @staticmethod
+    def recipe(usual: Recipe, of_model: Mapping[str, Any], of_user: Mapping[str, Any]) -> Recipe:
+        """Whatever the user set stands, and so does all that the model set but a high rate."""
+        chosen = {*of_model, *of_user}
+        recipe = replace(usual, **{name: value for name, value in STEPS.items() if name not in chosen})
+        if not recipe.survival_loss:  # Cox's loss compares the bags of a step
+            recipe = replace(recipe, survival_loss="cox" if recipe.batch_size > 1 else "hazards")
+        if "lr" not in of_user:
+            recipe = replace(recipe, lr=min(recipe.lr, HIGHEST_RATE))
+        if "weight_decay" not in chosen and recipe.optimizer == "adamw":
+            # Smaller batches take more steps, so each decays less, and an epoch as much.
+            decay = DECAY_A_STEP * min(recipe.batch_size / STEPS["batch_size"], 1) / recipe.lr
+            recipe = replace(recipe, weight_decay=float(f"{decay:.3g}"))
+        return recipe
 
     @classmethod
     def fit(cls, dataset: Dataset, train: np.ndarray, survival_loss: str = "hazards", **_: Any) -> Self:

@@ -53,7 +53,9 @@ def nearby(spec: Spec, sparse: bool = True, overrides: Mapping[str, Any] | None 
         refused += 1
         moved = {name: value for name, value in point.items() if value != spec.info.setting.get(name, ...)}
         with suppress(RefusedOptions):
-            other, refused = parse_spec(spec.entry, FAIR, overrides or {}, {**spec.info.options, **moved}), 0
+            other = parse_spec(spec.entry, FAIR, overrides or {}, {**spec.info.options, **moved})
+            other = other.under(spec.request.task)
+            refused = 0
             if other.info.spec not in tried:
                 tried.add(other.info.spec)
                 yield other

@@ -22,6 +22,7 @@ from mil_bench.settings.declaring import declared
 from mil_bench.settings.protocols import Protocol
 from mil_bench.settings.recipe import Recipe
 from mil_bench.store.record import ModelInfo
+from mil_bench.tasks import TASKS
 
 RECIPE_OPTIONS = [name for name, setting in declared(Recipe).items() if setting.per_model]  # any model takes these
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -35,12 +36,34 @@ class RefusedOptions(InputError):
 
 
 @dataclass(frozen=True)
+class Request:
+    """What the user asked of a model. It is kept whole, as one task's default is an override under another."""
+
+    protocol: Protocol
+    flags: Mapping[str, Any]  # the run's recipe flags
+    values: Mapping[str, Any]  # those after the model's colon, which beat the flags
+    task: str = "classification"
+
+
+@dataclass(frozen=True)
 class Spec:
     entry: registry.Entry
     options: dict[str, Any]  # for the constructor, where they differ from its defaults
     recipe: Recipe
     info: ModelInfo
+    request: Request
     named: bool = True  # by the user, and not only as a member of a group
+
+    @property
+    def usual_recipe(self) -> Recipe:
+        """That of the model under its task, had the user set nothing."""
+        return _recipe(self.entry, self.request, {})
+
+    def under(self, task: str) -> "Spec":
+        """With that task's recipe, and labelled by how it departs from that task's defaults."""
+        if task == self.request.task:
+            return self
+        return replace(_spec(self.entry, replace(self.request, task=task)), named=self.named)
 
 
 def takes_bags(traits: Traits, dataset: Dataset, most: int | None) -> bool:
@@ -67,7 +90,7 @@ def refuse_large_bags(traits: Traits, dataset: Dataset, most: int | None) -> Non
 
 
 def for_task(spec: Spec, dataset: Dataset) -> Spec | None:
-    """The model as it runs under the dataset's task, or None if it cannot."""
+    """The model with the options that the dataset's task needs, or None if it cannot run under it."""
     traits, model = spec.entry.traits, spec.entry.model_class
     if dataset.task == "classification":
         return spec
@@ -77,6 +100,11 @@ def for_task(spec: Spec, dataset: Dataset) -> Spec | None:
         return spec
     options = {**spec.options, **(traits.without_classes or {})}
     return replace(spec, options=options, info=replace(spec.info, reduced=True))
+
+
+def distinct_under(task: str, specs: Iterable[Spec]) -> list[Spec]:
+    """The specs with a task's recipe, once each: `abmil:epochs=10` is `abmil` where that is the default."""
+    return list({spec.info.spec: spec for spec in (each.under(task) for each in specs)}.values())
 
 
 def _value(name: str, text: str, default: Any) -> Any:
@@ -163,6 +191,30 @@ def _info(entry: registry.Entry, given: dict[str, Any], defaults: Mapping[str, A
     )
 
 
+def _recipe(entry: registry.Entry, request: Request, of_user: Mapping[str, Any]) -> Recipe:
+    protocol, traits = request.protocol, entry.traits
+    return TASKS[request.task].recipe(protocol.recipe_for(traits, of_user), protocol.recipe_of_model(traits), of_user)
+
+
+def _spec(entry: registry.Entry, request: Request) -> Spec:
+    """A value that changes nothing is left out of the label. Under a task, one default may follow from other values."""
+    training = {key: value for key, value in request.values.items() if key not in entry.defaults}
+    recipe = _recipe(entry, request, {**request.flags, **training})
+    of_protocol = request.protocol.options_for(entry.traits)
+    defaults = {key: getattr(recipe, key) for key in RECIPE_OPTIONS}
+    for key in training:
+        others = {name: value for name, value in training.items() if name != key}
+        defaults[key] = getattr(_recipe(entry, request, {**request.flags, **others}), key)
+    defaults |= {**entry.defaults, **of_protocol}
+    given = {key: value for key, value in request.values.items() if value != plain(defaults[key])}
+    options = {
+        key: tuple(value) if isinstance(value, list) and isinstance(entry.defaults[key], tuple) else value
+        for key, value in {**of_protocol, **given}.items()
+        if key in entry.defaults and plain(value) != plain(entry.defaults[key])
+    }
+    return Spec(entry, options, recipe, _info(entry, given, defaults), request)
+
+
 def parse_spec(
     text: str | registry.Entry,
     protocol: Protocol,
@@ -182,18 +234,10 @@ def parse_spec(
         if key not in entry.defaults and not isinstance(defaults[key], bool):
             given[key] = (whole_number if isinstance(defaults[key], int) else number)(key, value)
     given |= _values(entry, _texts(entry, listed, defaults), defaults)
-    given = {key: value for key, value in given.items() if value != plain(defaults[key])}
-    options = {
-        key: tuple(value) if isinstance(value, list) and isinstance(entry.defaults[key], tuple) else value
-        for key, value in {**protocol.options_for(entry.traits), **given}.items()
-        if key in entry.defaults and plain(value) != plain(entry.defaults[key])
-    }
-    recipe = protocol.recipe_for(
-        entry.traits, {**overrides, **{k: v for k, v in given.items() if k not in entry.defaults}}
-    )
-    if given.keys() & entry.defaults.keys() and (reason := refusal(entry, options)):
+    spec = _spec(entry, Request(protocol, overrides, given))
+    if spec.info.options.keys() & entry.defaults.keys() and (reason := refusal(entry, spec.options)):
         raise RefusedOptions(f"{entry.name} cannot be built with these options. {reason}")
-    return Spec(entry, options, recipe, _info(entry, given, defaults))
+    return spec
 
 
 def _grid(text: str, protocol: Protocol, overrides: Mapping[str, Any]) -> list[Spec]:
@@ -240,8 +284,11 @@ def _members(name: str) -> list[str]:
 
 
 def parse_specs(texts: Iterable[str], protocol: Protocol, overrides: Mapping[str, Any]) -> list[Spec]:
-    """Specs once each, with groups and grids opened. Options after a group's name go to all its members."""
-    specs: dict[str, Spec] = {}
+    """Specs once each, with groups and grids opened. Options after a group's name go to all its members.
+
+    Two are both kept if any task tells them apart.
+    """
+    specs: dict[tuple[str, ...], Spec] = {}
     for text in texts:
         if not isinstance(text, str):
             raise InputError(f"A model is given by its name, not as {text!r}.")
@@ -249,6 +296,7 @@ def parse_specs(texts: Iterable[str], protocol: Protocol, overrides: Mapping[str
         members = _members(name)
         for member in members or [name]:
             for spec in _grid(member + ("," if ":" in member else ":") + options, protocol, overrides):
-                first = specs.get(spec.info.spec, replace(spec, named=False))
-                specs[spec.info.spec] = replace(first, named=first.named or not members)
+                labels = tuple(spec.under(task).info.spec for task in TASKS)
+                first = specs.get(labels, replace(spec, named=False))
+                specs[labels] = replace(first, named=first.named or not members)
     return list(specs.values())

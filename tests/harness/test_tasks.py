@@ -65,7 +65,7 @@ def test_the_check_values():
     assert float(cox_losses(logits[:, :1], targets).mean()) == pytest.approx(0.73381, abs=1e-5)
     times = np.array([*range(1, 10), 12.0])
     data = replace(outcomes("survival", 10), labels=np.column_stack([times, ~np.isin(times, [1, 4, 7, 12])]))
-    task = Survival.fit(data, np.arange(10))
+    task = Survival.fit(data, np.arange(10), survival_loss="hazards")
     assert task.edges == [3.5, 5.5, 7.5] and task.encode(data.labels)[:, 0].tolist() == [0, 0, 0, 1, 1, 2, 2, 3, 3, 3]
 
 
