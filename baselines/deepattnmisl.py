@@ -31,7 +31,7 @@ L1_WEIGHT = 1e-5
 @register("deepattnmisl")
 class DeepAttnMISL(MILModel):
     display_name = "DeepAttnMISL"
-    recipe = {"lr": 1e-3}
+    recipe = {"lr": 1e-2}
     citation = (
         "Yao et al., Whole Slide Images based Cancer Survival Prediction using Attention Guided Deep Multiple Instance "
         "Learning Networks, Medical Image Analysis 2020"

@@ -32,7 +32,7 @@ from .parts.classical import require_fitted
 @register("panther")
 class PANTHER(MILModel):
     display_name = "PANTHER"
-    recipe = {"lr": 1e-3}
+    recipe = {"lr": 3e-2}
     citation = (
         "Song et al., Morphological Prototyping for Unsupervised Slide Representation Learning in Computational "
         "Pathology, CVPR 2024"
