@@ -73,7 +73,7 @@ def _second_pass(
     Returns its part of the step's loss, and whether its terms still have the weights of the first pass.
     """
     objective = batch.objective
-    totals = []  # for each use, the weighted sum of every piece's terms, as this piece's outputs are in all of them
+    totals: list[Tensor] = []  # for each use, the weighted sum of all terms, as this piece's outputs are in them all
     stand_ins = []
 
     def terms(outputs: Tensor, _: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 BINS = 4
 # The task's recipe. A cohort has few events, which the recipe for classes learns by heart; see docs/tasks.md.
-STEPS = {"epochs": 10, "batch_size": 32}
+STEPS: dict[str, Any] = {"epochs": 10, "batch_size": 32}
 HIGHEST_RATE = 1e-3
 DECAY_A_STEP = 0.03  # the rate times AdamW's decay: the share of each weight that a step removes, at the full rate
 
