@@ -52,6 +52,12 @@ def _rows(file: str) -> list[dict[str, str]]:
 
 
 @cache
+def tcga_hospitals() -> dict[str, str]:
+    """By site code, for the institutions that have several. A code stands for one cancer type at one institution."""
+    return {site: row["hospital"] for row in _rows("tcga_hospitals.csv") for site in row["sites"].split()}
+
+
+@cache
 def families() -> dict[str, Family]:
     return {row["family"]: Family(row["bags"], row["citation"]) for row in _rows("families.csv")}
 

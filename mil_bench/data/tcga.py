@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mil_bench.catalogue.datasets import HOSPITAL, TCGA_FOLDER, Listing, tcga_tasks
+from mil_bench.catalogue.datasets import HOSPITAL, TCGA_FOLDER, Listing, tcga_hospitals, tcga_tasks
 from mil_bench.common.errors import InputError
 from mil_bench.common.text import digest
 from mil_bench.data.cache import Entry, remembered
@@ -158,7 +158,8 @@ def load_task(listing: Listing, data_dir: Folder, reading: ReadOptions) -> Datas
     if dataset.task == "survival" or reading.bag_per_group:
         dataset = bag_per_group(dataset)
     if _group_column(reading) == "site":
-        site_of = dict(zip(table["patient"], table["site"], strict=True))
+        hospitals = [tcga_hospitals().get(site, site) for site in table["site"]]
+        site_of = dict(zip(table["patient"], hospitals, strict=True))
         sites = tuple(site_of[patient] for patient in dataset.groups or ())
         dataset = replace(dataset, groups=sites, group_column=HOSPITAL)
     notes = [f"groups: {dataset.group_column}"]

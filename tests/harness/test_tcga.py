@@ -235,6 +235,13 @@ def test_flags_that_a_task_cannot_follow_are_refused_before_a_download(server, t
     assert not server.asked
 
 
+def test_the_codes_of_one_hospital_for_two_cancers_are_one_group(data):
+    dataset = load_dataset("tcga.lung", data, group_column="site")
+    group_of = {name[5:7]: group for name, group in zip(dataset.ids, dataset.groups, strict=True)}
+    assert group_of["B0"] == group_of["B1"] != group_of["B2"]
+    assert tcga.tcga_hospitals()["AA"] == tcga.tcga_hospitals()["AG"]  # colon and rectum
+
+
 def test_a_report_says_which_scores_hold_out_hospitals(data, tmp_path, capsys):
     places = ["--results", str(tmp_path / "results"), "--reports", str(tmp_path / "reports")]
     run = ["--datasets", "tcga.lung", "--models", "meanmil", "--folds", "2", "--epochs", "1", "--data-dir", str(data)]

@@ -22,7 +22,7 @@ def section(context: Context) -> Section:
     studies, protocol = context.studies, context.main.protocol
     commands = [found for study in (studies.main, *(each.table for each in studies.others)) for found in _gaps(study)]
     specs = list(dict.fromkeys(row.model.spec for row in studies.main.rows))
-    classes = studies.main.task == "classification"  # the catalogue has nothing for another task
+    classes = studies.main.task == "classification"  # the paper's datasets have no other task
     if classes and len(studies.main.columns) < stats.FEWEST_DATASETS:
         purpose = f"Tests over datasets and critical-difference diagrams need {stats.FEWEST_DATASETS} datasets:"
         commands.append((purpose, command(protocol, ["paper"], specs)))
