@@ -19,6 +19,7 @@ from mil_bench.report.ranking import HeadToHead, Ranking
 from mil_bench.report.references import DIVERGED, NO_BETTER, marks, meanings
 from mil_bench.report.scores import legend, problems, score_entry, with_best, with_marks
 from mil_bench.report.sections.intervals import paired_difference
+from mil_bench.report.shortcut import shortcut_note
 
 WORSE, BETTER = "•", "◦"
 _VERDICTS = {"better": WORSE, "worse": BETTER, "undecided": ""}  # from that on `versus` to the other row's mark
@@ -210,6 +211,7 @@ def paper_table(comparison: Comparison, layout: Layout) -> Table:
         *comparison.notes,
         *problems(as_named),
         *(captions.withheld_scores(as_named, metric) for metric in layout.metrics),
+        shortcut_note(as_named, layout.metrics),
         *summary_notes,
         captions.marks(comparison),
         when(ABSENT in shown, "A dash marks a cell with no result."),

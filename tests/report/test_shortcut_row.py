@@ -1,4 +1,4 @@
-"""The shortcut row, and what a report says of its leader."""
+"""The shortcut row, and what a report says of each dataset's best model."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from mil_bench.report import terminal_table
 from mil_bench.report.collect import collect
 from mil_bench.report.context import Context
 from mil_bench.report.external import external_comparison
+from mil_bench.report.paper_table import Layout, paper_table
 from mil_bench.report.scores import score_table
 from mil_bench.report.sections.answer import answer
 from report.synthetic import cell, scored, with_external, with_outcomes
@@ -41,17 +42,41 @@ def test_the_datasets_are_named_where_the_leader_is_not_clearly_above_it():
     ]
     assert sorted(shown(collect(records))["shortcut"]) == [0.5, 0.77, 0.95]
     for text in (opening(records), " ".join(terminal_table(records).split())):
-        assert "In Accuracy, ABMIL is not clearly better than the shortcut row" in text
+        assert "In Accuracy, not even the best model is clearly better than the shortcut row" in text
         names = text.split("on 2 of 3 datasets, by 95% intervals: ")[1].split(".")[0]
         assert set(names.split(", ")) == {"tiger", "musk1"}
     assert "ABMIL leads" in opening(records) and "shortcut" not in opening(records[:5])
+
+
+def two_specialists():
+    """ABMIL leads overall, but only MaxMIL learns tiger."""
+    scores = {"fox": (0.9, 0.6), "musk1": (0.9, 0.6), "tiger": (0.5, 0.9)}
+    return [
+        record
+        for name, pair in scores.items()
+        for model, accuracy in zip(("abmil", "maxmil"), pair, strict=True)
+        for record in with_shortcut(scored(model, name, accuracy), 0.5)
+    ]
+
+
+def test_each_dataset_is_judged_by_its_own_best_model():
+    text = opening(two_specialists())
+    assert "ABMIL leads" in text and "shortcut" not in text
+
+
+def test_the_papers_table_has_a_note_on_the_models_shown_and_no_row():
+    records, layout = two_specialists(), Layout(["acc"], names={"tiger": "Tigers"})
+    assert not any("forest" in note for note in paper_table(collect(records), layout).notes)
+    table = paper_table(collect([record for record in records if record.model.name == "abmil"]), layout)
+    (note,) = (note for note in table.notes if "forest" in note)
+    assert note.endswith("norms, on Tigers.") and len(table.rows) == 1
 
 
 @pytest.mark.parametrize(("error", "warned"), [(0, True), (50, False)])
 def test_a_lower_error_is_better(error, warned):
     records = with_outcomes(cell(), "regression")
     records = [replace(r, shortcut=by_bag(r, [[label + error] for label in r.labels])) for r in records]
-    assert ("not clearly better" in opening(records, "rmse")) == warned
+    assert ("not even the best model" in opening(records, "rmse")) == warned
 
 
 def test_old_records_have_no_row_and_borrow_that_of_new_ones():
@@ -62,7 +87,7 @@ def test_old_records_have_no_row_and_borrow_that_of_new_ones():
     new = with_shortcut(scored("maxmil", "fox", 0.6), 0.9)
     assert "on fox: the 95% interval of their difference is -0.100 ± 0.000." in opening(old + new)
     elsewhere = [replace(record, fold=4 - record.fold) for record in new]
-    assert "ABMIL cannot be tested against the shortcut row on fox." in opening(old + elsewhere)
+    assert "The best model cannot be tested against the shortcut row on fox." in opening(old + elsewhere)
 
 
 def test_an_external_cohort_has_its_own_shortcut():
