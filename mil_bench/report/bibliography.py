@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 
 from mil_bench.catalogue.datasets import families
-from mil_bench.report.cells import Comparison
+from mil_bench.report.cells import Column, Comparison
 from mil_bench.report.prose import when
 from mil_bench.report.render.escape import latex
 
@@ -15,7 +15,18 @@ _CITATION = re.compile(
     r"(?:(?P<title>.+), (?P<venue>[^,]+?),? )?(?P<year>(?:19|20)\d\d)(?P<workshop> workshop)?(?:, .*|\.)?"
 )
 _CONFERENCES = {"AAAI", "CVPR", "ECCV", "ICCV", "ICLR", "ICML", "IJCAI", "KDD", "MICCAI", "NIPS", "NeurIPS"}
-_JOURNALS = re.compile(r"IEEE T.*|Nature.*|Pattern Recognition|Machine Learning|Artificial Intelligence|Technometrics")
+_JOURNALS = re.compile(
+    r"IEEE T.*|Nature.*|Cell|Pattern Recognition|Machine Learning|Artificial Intelligence|Technometrics"
+)
+_CLINICAL_DATA = (
+    "Liu et al., An Integrated TCGA Pan-Cancer Clinical Data Resource to Drive High-Quality Survival Outcome "
+    "Analytics, Cell 2018"
+)
+
+
+def has_clinical_labels(column: Column) -> bool:
+    """Whether its labels are from TCGA's Clinical Data Resource. Those of TP53 are from HIPT's table."""
+    return column.domain == "tcga" and column.name != "tcga.tp53"
 
 
 def _entry(citation: str) -> tuple[str, str, dict[str, str]]:
@@ -40,7 +51,7 @@ def _entry(citation: str) -> tuple[str, str, dict[str, str]]:
 @dataclass(frozen=True)
 class Bibliography:
     models: dict[str, str]  # a row's label -> its key
-    datasets: dict[str, str]  # a family -> its key
+    datasets: dict[str, str]  # a family, or the source of its labels -> its key
     text: str
 
     @classmethod
@@ -48,6 +59,8 @@ class Bibliography:
         """A citation with no year names no publication, and gets no entry."""
         models = {row.label: row.model.citation for row in comparison.rows if re.search(r"\d{4}", row.model.citation)}
         data = {column.family: families()[column.family].citation for column in comparison.columns if column.listed}
+        if any(map(has_clinical_labels, comparison.columns)):
+            data["TCGA's Clinical Data Resource"] = _CLINICAL_DATA
         keys: dict[str, str] = {}
         entries = []
         for citation in dict.fromkeys([*models.values(), *data.values()]):

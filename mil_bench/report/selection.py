@@ -69,6 +69,8 @@ def shown_metrics(asked: str | Sequence[str] | None, records: Sequence[Record]) 
             raise without_order(name, first.name, first.classes)
     task = first.task
     usual = [*(["balanced_acc", "auc"] if is_imbalanced(records) else []), *(m.name for m in usual_metrics(task))]
+    if all(record.dataset.domain == "probe" for record in records):
+        usual.insert(0, "auc")
     return [name for name in metric_names(asked) if METRICS[name].task == task] or list(dict.fromkeys(usual))
 
 

@@ -12,12 +12,13 @@ from mil_bench.report.document import Entry, Table, amount
 from mil_bench.report.exports import epoch_ms
 from mil_bench.report.external import external_comparison
 from mil_bench.report.grouping import grouped
-from mil_bench.report.prose import when
+from mil_bench.report.prose import said, when
 from mil_bench.report.render.escape import one_line
 from mil_bench.report.scores import score_table
 from mil_bench.report.selection import is_imbalanced, shown_metrics, stored_models, versus_spec
 from mil_bench.report.studies import divide
 from mil_bench.report.timing import PEAK, machine
+from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.record import Record
 
 WIDTH = 100
@@ -44,7 +45,15 @@ def terminal_table(
                 tables.append(score_table(external, name, "external", "External cohort", "starred"))
             apart = [study for study in studies.others if not set(study.table.rows) <= set(studies.main.rows)]
             tables += [score_table(study.table, name, study.name, study.title, "starred") for study in apart]
-    return "\n\n".join(map(_plain, tables)) or "No results."
+    return "\n\n".join(said(*map(_plain, tables), _untuned_probes(records))) or "No results."
+
+
+def _untuned_probes(records: Sequence[Record]) -> str:
+    """Advice if a probe has no tuned result. A tuned run stores `fair` folds too, which call for none."""
+    probes = [record for record in records if record.dataset.domain == "probe"]
+    tuned = {record.dataset.name for record in probes if PROTOCOLS[record.protocol].tunes}
+    advice = "The probes are meant for --protocol tuned: a model may fail one only for want of another learning rate."
+    return when(any(record.dataset.name not in tuned for record in probes), textwrap.fill(advice, WIDTH))
 
 
 def _experiments(records: Sequence[Record], main: Comparison, metric: str) -> list[Table]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from mil_bench.report import captions, cohorts
-from mil_bench.report.bibliography import Bibliography
+from mil_bench.report.bibliography import Bibliography, has_clinical_labels
 from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
 from mil_bench.report.grouping import grouped
-from mil_bench.report.prose import count, joined, said, when, with_and
+from mil_bench.report.prose import count, joined, listed, said, when, with_and
 from mil_bench.report.render.escape import latex, markdown
 from mil_bench.report.sections.learning import NESTING, size_of
 from mil_bench.settings.protocols import PROTOCOLS
@@ -140,6 +140,24 @@ def _cohorts(main: Comparison, every_size: Comparison) -> list[str]:
     return sentences
 
 
+def _tcga_sources(columns: Sequence[Column]) -> list[str]:
+    """Where the features and labels of the TCGA tasks and of the probes come from."""
+    features = "HIPT's features (Chen et al., 2022)"
+    tasks = [column for column in columns if column.domain == "tcga"]
+    labels = said(
+        when(any(map(has_clinical_labels, tasks)), "from TCGA's Clinical Data Resource (Liu et al., 2018)"),
+        when(not all(map(has_clinical_labels, tasks)), "for TP53 from HIPT's table"),
+    )
+    return said(
+        when(tasks, f"The TCGA tasks use {features}, with labels {', and '.join(labels)}."),
+        when(
+            any(column.domain == "probe" for column in columns),
+            f"A probe's bags are composed of regions of TCGA slides, as {features}, and no patient gives regions to "
+            "two of its bags.",
+        ),
+    )
+
+
 def _externals(comparison: Comparison) -> list[str]:
     sentences = []
     for (first, own), record in cohorts.externals(comparison).items():
@@ -163,6 +181,7 @@ def paragraph(comparison: Comparison, every_size: Comparison | None = None) -> s
     extent += when(any(column.listed for column in main.columns), f" ({', '.join(families)})")
     names = " or ".join(protocol.name for protocol in protocols)
     sentences = [f"We compared {extent} with MIL Bench, under its protocol {names}."]
+    sentences += _tcga_sources(main.columns)
     sentences += [*_cohorts(main, every_size), *_externals(comparison), *cohorts.cautions(comparison)]
     sentences.append(when(any("train_size" in row.overrides for row in every_size.rows), NESTING))
     seeded = [record for record in records if not record.settings.get("own_splits")]
@@ -180,7 +199,10 @@ def paragraph(comparison: Comparison, every_size: Comparison | None = None) -> s
         sentences.append(captions.BOOTSTRAP)
     if not any(record.test_groups or record.design.get("grouped_by") for record in records):
         known = all(column.domain != "own" for column in main.columns) or all(r.design for r in records)
-        sentences.append(when(known, "Bags were not grouped."))
+        if not any(column.domain == "probe" for column in main.columns):
+            sentences.append(when(known, "Bags were not grouped."))
+        elif others := [column.label for column in main.columns if column.domain != "probe"]:
+            sentences.append(when(known, f"The bags of {listed(others)} were not grouped."))
     if not any(protocol.tunes for protocol in protocols):
         sentences.append(
             "We tuned no setting on these datasets; a method that searches as part of its own fitting did so inside "
