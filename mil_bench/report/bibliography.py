@@ -17,6 +17,7 @@ _CITATION = re.compile(
 _CONFERENCES = {"AAAI", "CVPR", "ECCV", "ICCV", "ICLR", "ICML", "IJCAI", "KDD", "MICCAI", "NIPS", "NeurIPS"}
 _JOURNALS = re.compile(
     r"IEEE T.*|Nature.*|Cell|Pattern Recognition|Machine Learning|Artificial Intelligence|Technometrics"
+    r"|Medical Image Analysis"
 )
 _CLINICAL_DATA = (
     "Liu et al., An Integrated TCGA Pan-Cancer Clinical Data Resource to Drive High-Quality Survival Outcome "

@@ -142,5 +142,5 @@ def test_an_entry_has_the_fields_of_its_citation_and_no_others(citation, entry):
 def test_every_built_in_citation_with_a_year_has_its_authors_title_and_venue():
     for name in registry.list_models():
         text = Bibliography.of(collect(cited(cell(dataset="own"), registry.find(name).traits.citation))).text
-        venue = "howpublished" if name in ("nnmil", "deepattnmisl") else "(booktitle|journal)"
+        venue = "howpublished" if name == "nnmil" else "(booktitle|journal)"
         assert (name in ("meanmil", "maxmil")) != bool(re.search(f"author.*title.*{venue}", text, re.DOTALL))
