@@ -62,7 +62,8 @@ class Survival(Task):
             recipe = replace(recipe, survival_loss="cox" if recipe.batch_size > 1 else "hazards")
         if "lr" not in of_user:
             recipe = replace(recipe, lr=min(recipe.lr, HIGHEST_RATE))
-        if "weight_decay" not in chosen and recipe.optimizer == "adamw":
+        # Hazards scored worse with this decay, and Adam's coupled decay has another scale.
+        if "weight_decay" not in chosen and recipe.survival_loss == "cox" and recipe.optimizer == "adamw":
             # Smaller batches take more steps, so each decays less, and an epoch as much.
             decay = DECAY_A_STEP * min(recipe.batch_size / STEPS["batch_size"], 1) / recipe.lr
             recipe = replace(recipe, weight_decay=float(f"{decay:.3g}"))

@@ -17,6 +17,7 @@ from mil_bench.settings.run import RunSettings
 from mil_bench.training.specs import parse_spec, parse_specs
 
 DEFAULT = {"survival_loss": "cox", "epochs": 10, "batch_size": 32, "lr": 1e-3, "weight_decay": 30}
+HAZARDS = {"survival_loss": "hazards", "weight_decay": 1e-5}
 
 
 def cells(models, dataset=None, planning=plan, **flags):
@@ -40,11 +41,11 @@ def cells(models, dataset=None, planning=plan, **flags):
         ("meanmil", {"lr": 0.01}, {"lr": 0.01, "weight_decay": 3}, "meanmil", {"lr": 0.01}),
         ("abmil:lr=1e-4,weight_decay=30", {}, {"lr": 1e-4}, "abmil:lr=0.0001,weight_decay=30.0", {}),
         ("abmil", {"batch_size": 8}, {"batch_size": 8, "weight_decay": 7.5}, "abmil", {"batch_size": 8}),
-        ("abmil", {"survival_loss": "hazards"}, {"survival_loss": "hazards"}, "abmil", {"survival_loss": "hazards"}),
+        ("abmil", {"survival_loss": "hazards"}, HAZARDS, "abmil", {"survival_loss": "hazards"}),
         (
             "abmil",
             {"batch_size": 1},
-            {"batch_size": 1, "survival_loss": "hazards", "weight_decay": 0.938},
+            {"batch_size": 1, **HAZARDS},
             "abmil",
             {"batch_size": 1, "survival_loss": "hazards"},
         ),
