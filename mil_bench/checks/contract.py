@@ -81,13 +81,14 @@ class Checker:
         self.task = TASKS[task]
         self.build: Callable[[int, int], MILModel] = partial(spec.entry.create, **spec.options)
         self.recipe = replace(spec.recipe, epochs=1)
+        self.task_settings = spec.under(task).recipe.stored()  # for the loss that a run has
         self.objective = CROSS_ENTROPY  # that of the model last trained
 
     def train(self, bags: list[Tensor], classes: int = 2) -> tuple[MILModel, BagSet]:
         """A model after one epoch, so that layers which start at zero hide nothing."""
         random = np.random.default_rng(0)
         dataset = _labelled(bags, self.task.name, classes)
-        task = self.task.fit(dataset, np.arange(len(bags)))
+        task = self.task.fit(dataset, np.arange(len(bags)), **self.task_settings)
         model = self.build(WIDTH, task.width)
         self.objective = objective_for(model, task)
         train = replace(self.placed(bags), labels=task.encode(dataset.labels))
@@ -122,7 +123,8 @@ class Checker:
             output = model.eval()(bags.batch(range(4)))
         if not isinstance(output, Output):
             raise Fault(f"forward returned a {type(output).__name__}. Return mil_bench.Output(logits).")
-        width = self.task.fit(_labelled(_random_bags([1] * 6), self.task.name, classes), np.arange(6)).width
+        dataset = _labelled(_random_bags([1] * 6), self.task.name, classes)
+        width = self.task.fit(dataset, np.arange(6), **self.task_settings).width
         if output.logits.shape not in ((4, width), (4, max(width, 2))):
             raise Fault(f"4 bags and {width} classes or outputs gave logits of shape {tuple(output.logits.shape)}.")
         if output.instance_scores is not None and output.instance_scores.shape != (32,):

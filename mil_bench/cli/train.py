@@ -42,7 +42,7 @@ def execute(args: argparse.Namespace) -> int:
     check_destination(args.output)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar, arguments.model_faults():
-        task = bar.add_task("Training", total=spec.recipe.epochs)
+        task = bar.add_task("Training", total=spec.under(dataset.task).recipe.epochs)
         fitted = fit_model(spec, dataset, device, settings.seed, settings.max_instances, lambda: bar.advance(task))
     save_model(fitted, args.output)
     print(f"Saved {spec.info.display_name} in {args.output}. To apply it:")

@@ -14,6 +14,7 @@ from mil_bench.report.devices import mixed_devices
 from mil_bench.report.ensemble import ensembles
 from mil_bench.report.grouping import Key, grouped
 from mil_bench.report.prose import said, when
+from mil_bench.report.recipes import mixed_recipes
 from mil_bench.settings.protocols import FAIR, PROTOCOLS
 from mil_bench.store.record import Record
 
@@ -73,6 +74,7 @@ def collect(records: Sequence[Record], naming: Naming | None = None) -> Comparis
             "Train again before you quote them."
         )
     notes += mixed_devices(cells)
+    notes += mixed_recipes(cells)
     protocol, task = PROTOCOLS[records[0].protocol], records[0].dataset.task
     found = Comparison(protocol, list(rows.values()), list(columns.values()), cells, tuple(notes), task)
     return replace(found, ensembles=ensembles(found))

@@ -29,7 +29,7 @@ from mil_bench.store import folder as store
 from mil_bench.store.record import Record
 from mil_bench.training.devices import CPU, check_device_name, find_devices
 from mil_bench.training.precision import check_precision
-from mil_bench.training.specs import Spec, for_task, left_out_for_size, parse_specs
+from mil_bench.training.specs import Spec, distinct_under, for_task, left_out_for_size, parse_specs
 
 log = logging.getLogger(__name__)
 
@@ -132,8 +132,7 @@ def run(settings: RunSettings) -> list[Record]:
     specs = parse_specs(settings.models, settings.rules, settings.given_of(Training))
     if not specs or not settings.datasets:
         raise InputError("Name at least one dataset and one model.")
-    metrics, versus = metric_names(settings.metrics), versus_spec(settings.versus, [spec.info for spec in specs])
-    results = Results(folders[0], folders[1:], _specs_to_rerun(settings.rerun, specs))
+    metrics = metric_names(settings.metrics)
 
     with _workers(settings) as workers:
         datasets, tables = load_cohorts(settings)
@@ -141,6 +140,10 @@ def run(settings: RunSettings) -> list[Record]:
             for cohort in filter(None, (dataset, dataset.external)):
                 say(cohort.describe(), settings.quiet)
         check_tasks(datasets, specs, settings)
+        tasks = sorted({dataset.task for dataset in datasets})
+        as_labelled = {spec.info.spec: spec for task in tasks for spec in distinct_under(task, specs)}
+        versus = versus_spec(settings.versus, [spec.info for spec in as_labelled.values()])
+        results = Results(folders[0], folders[1:], _specs_to_rerun(settings.rerun, list(as_labelled.values())))
         check_metrics_apply(datasets, metrics, settings.select_metric)
         if settings.reports is not None:
             check_writable(Path(settings.reports))

@@ -34,6 +34,7 @@ def time_models(
     datasets: list[Dataset], specs: list[Spec], settings: RunSettings, device: torch.device, epochs: int
 ) -> list[Record]:
     """Always measures anew. The recipe keeps its length, so work outside epochs is that of a whole fold."""
-    results = Results(Path(settings.results), rerun={spec.info.spec for spec in specs})
+    labels = {spec.under(dataset.task).info.spec for spec in specs for dataset in datasets}
+    results = Results(Path(settings.results), rerun=labels)
     cells = (_timing(cell, device, epochs) for cell in plan(datasets, specs, settings))
     return Runner(results, LocalWorkers([device], 1)).train(cells, "timings")

@@ -1,14 +1,17 @@
 """Survival has a recipe of its own, and whatever the user gives wins over it."""
 
 import json
+from dataclasses import replace
 from itertools import islice
 
 import pytest
 
-from harness.support import CPU, toy_dataset
+import mil_bench
+from harness.support import CPU, ROOT, toy_dataset
 from harness.test_tasks import outcomes
 from mil_bench.prediction.fitted import fit_model
 from mil_bench.prediction.saving import to_bytes
+from mil_bench.report.collect import collect
 from mil_bench.runner.plan import plan
 from mil_bench.runner.tuning import plan_tuning
 from mil_bench.settings.protocols import FAIR
@@ -85,3 +88,20 @@ def test_a_model_for_keeping_is_trained_by_it():
     saved = json.loads(to_bytes(fit_model(parse_spec("meanmil", FAIR, {}), outcomes("survival"), CPU, 0))[0])
     assert DEFAULT.items() <= saved["training"].items() and len(saved["training"]["losses"]) == 10
     assert saved["task"] == {"name": "survival", "width": 1, "edges": []}
+
+
+def test_rerun_finds_a_row_by_its_label_under_the_task(tmp_path, capsys):
+    settings = {"folds": 2, "jobs": 1, "results": tmp_path, "reports": None}
+    for rerun in ((), "meanmil"):
+        mil_bench.run(outcomes("survival"), "meanmil:epochs=10", rerun=rerun, **settings)
+        assert "0 already stored and reused, 2 to train" in capsys.readouterr().err
+
+
+def test_a_report_says_when_it_mixes_earlier_folds_with_todays():
+    earlier = mil_bench.load_results(ROOT / "tests/formats/version2/results")
+    earlier = [record for record in earlier if record.dataset.task == "survival"]
+    model = replace(earlier[0].model, name="other", display_name="Other")
+    todays = [replace(each, key="other", model=model, settings=each.settings | DEFAULT) for each in earlier]
+    with_cox = [replace(each, settings=each.settings | DEFAULT, overrides={"survival_loss": "cox"}) for each in earlier]
+    for records, mixed in [(earlier, False), (todays, False), (earlier + todays, True), (with_cox + todays, True)]:
+        assert any("mixes two recipes for survival. Folds of ABMIL" in note for note in collect(records).notes) == mixed
