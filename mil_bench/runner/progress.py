@@ -19,6 +19,7 @@ from mil_bench.store.record import Place, Purpose, Record
 
 LONG_SECONDS, VERY_LONG_SECONDS = 60, 900
 USUAL_SAMPLE = 512
+SLOW_DISK = 50e6  # bytes a second
 OVERDUE_SECONDS, OVERDUE_FACTOR = 60, 10  # a fold is overdue beyond both: this long, and this many times its forecast
 
 log = logging.getLogger(__name__)
@@ -110,7 +111,9 @@ class RunProgress:
 
     def name_if_overdue(self, running: Running) -> None:
         record, expected = running.job.record, self.forecast.seconds_for(running.job)
-        if record.place in self.overdue or running.seconds < max(OVERDUE_SECONDS, OVERDUE_FACTOR * expected):
+        bags = running.job.dataset.bags
+        reading = int(bags.stored_bytes.sum()) / SLOW_DISK if bags.in_files else 0  # which no forecast includes
+        if record.place in self.overdue or running.seconds < reading + max(OVERDUE_SECONDS, OVERDUE_FACTOR * expected):
             return
         self.overdue.add(record.place)
         line = (
