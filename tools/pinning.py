@@ -105,6 +105,7 @@ def main():
                 print(f"Pinned {name} at revision {revision}.", file=sys.stderr)
             elif name in same_results:
                 pins[name]["arithmetic"] = arithmetic(name)
+            pins[name]["groups"] = list(entry.traits.groups)
         path.write_text("{\n" + ",\n".join(f' "{name}": {json.dumps(pin)}' for name, pin in pins.items()) + "\n}\n")
 
 

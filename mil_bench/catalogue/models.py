@@ -12,6 +12,6 @@ PACKAGES = ("baselines", "gdfmil")
 
 @cache
 def pins() -> dict[str, dict[str, Any]]:
-    """The built-in models in their order, each with its revision and what a test holds that revision to."""
+    """The built-in models in their order, each with its groups, its revision, and what a test holds that to."""
     files = [HOME / package / "pins.json" for package in PACKAGES]
     return {name: pin for file in files for name, pin in json.loads(file.read_text()).items()}

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from mil_bench.catalogue import datasets as listings
 from mil_bench.catalogue.datasets import DOMAINS
+from mil_bench.catalogue.models import pins
 from mil_bench.common.errors import InputError, unknown
 from mil_bench.common.text import plain_name, split_outside_brackets
 from mil_bench.metrics import METRICS, metric_names, usual_metrics, without_order
@@ -120,9 +121,15 @@ def _has(model: ModelInfo, wanted: dict[str, set[str]]) -> bool:
     return agree and set(map(plain_name, model.options)) <= set(wanted)
 
 
+def _groups(model: ModelInfo) -> list[str]:
+    """With those that a built-in model has joined since its record was stored."""
+    today = pins().get(model.name, {}).get("groups", []) if model.built_in else []
+    return [*model.groups, *today]
+
+
 def _models(asked: str, stored: list[ModelInfo]) -> list[ModelInfo]:
     name, colon, options = asked.partition(":")
-    members = [model for model in stored if plain_name(name) in map(plain_name, model.groups)]
+    members = [model for model in stored if plain_name(name) in map(plain_name, _groups(model))]
     if not members or any(plain_name(model.name) == plain_name(name) for model in stored):
         return find_model(asked, stored)
     if plain_name(name).endswith("grid"):  # every stored point, with other options as asked

@@ -18,6 +18,8 @@ with_the_pinned_torch = pytest.mark.skipif(
 
 def test_every_built_in_model_is_pinned():
     assert registry.list_models() == list(registry.pins())
+    for name, pin in registry.pins().items():
+        assert pin["groups"] == list(registry.find(name).traits.groups), "run tools/pinning.py"
 
 
 @pytest.mark.parametrize("name", registry.pins())

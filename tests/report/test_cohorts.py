@@ -118,3 +118,8 @@ def test_each_dataset_shows_its_own_largest_size(table):
 
     _, two, eight = grid(table(at("c", 2) + at("c", 8) + at("d", 1) + at("d", 2), *MARKDOWN))
     assert (two[1], eight[2]) == ("–", "–") and "–" not in (two[2], eight[1])
+
+
+def test_a_group_finds_members_that_were_stored_before_it_was_made(table):
+    records = [replace(r, model=replace(r.model, groups=["all"])) for r in cells(["abmil", "dkmil"], ["a"])]
+    assert labels(table(records, *MARKDOWN, "--models", "slides")) == ["ABMIL"]
