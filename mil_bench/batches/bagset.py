@@ -105,8 +105,8 @@ class BagSet:
         """Whether the loss compares the bags of a step that is too large for one batch."""
         return self.objective.couples_bags and len(self._cut_step(step)) > 1
 
-    def _sources(self, batches: Iterable[np.ndarray]) -> Iterator[Any]:
-        return (self.bags[index].source for batch in batches for index in batch)
+    def _expect_chunks(self) -> None:
+        self.expect(self.bags[index].source for chunk in self._chunks for index in chunk)
 
     def sources_of(self, step: np.ndarray, samples: dict[int, Bag]) -> Iterator[Any]:
         """Those that `pieces` will need, where these samples stand in for their bags."""
@@ -146,7 +146,7 @@ class BagSet:
 
     def batches(self) -> Iterator[Batch]:
         """Every bag once, without labels, smallest first. `by_bag` and `by_instance` restore the order."""
-        self.expect(self._sources(self._chunks))
+        self._expect_chunks()
         return map(self._chunk, range(len(self._chunks)))
 
     @cached_property
@@ -170,6 +170,6 @@ class BagSet:
             return function(self._chunk(number))
 
         recompute = torch.is_grad_enabled() and (self._is_deferred or self.layout.total > _RECOMPUTE_ABOVE)
-        self.expect(self._sources(self._chunks))
+        self._expect_chunks()
         call = partial(checkpoint, run, use_reentrant=False) if recompute else run
         return self.by_bag([call(number, self.layout.lengths) for number in range(len(self._chunks))])

@@ -80,7 +80,7 @@ def _load_members(members: list[Member], table: Table, settings: RunSettings) ->
 
 
 def _datasets_of(given_name: str | None, table: Table, settings: RunSettings) -> tuple[str, list[Dataset]]:
-    """The name of a table, and the datasets that it gives. One that is named as a member is gives only that."""
+    """The name of a table, and the datasets that it gives. A name such as `cohort.uni` picks that member alone."""
     source = table["path"]
     if not isinstance(source, Dataset) and isinstance(path := expand_datasets([source])[0], Path):
         members = members_of(path, table)

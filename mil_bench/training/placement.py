@@ -45,11 +45,12 @@ def place_dataset(
     supply = FoldSupply(bags, scaling, device, residence or Residence(room=0))
 
     def placed(index: int) -> Bag:
-        source: SparseRows | Deferred | torch.Tensor = Deferred(supply, index)
+        source: SparseRows | Deferred | torch.Tensor
         if scaling.sparse and (nbytes <= SPARSE_BYTES or isinstance(bags, MemoryBags)):
             source = _sparse(bags, index, scaling, device)
-        elif nbytes <= SCALED_ONCE_BYTES:
-            source = Deferred(supply, index)()
+        else:
+            fetch = Deferred(supply, index)
+            source = fetch() if nbytes <= SCALED_ONCE_BYTES else fetch
         bag = Bag(int(bags.sizes[index]), source, cache_budget)
         bag.slide_sizes = list(dataset.slides[index].values()) if dataset.slides else ()
         if dataset.coordinates:  # which are read only if a model asks for them
