@@ -29,7 +29,7 @@ def _datasets(settings: RunSettings) -> tuple[list[list[object]], dict[str, list
     from mil_bench.data.catalogue import JOINED, is_present
     from mil_bench.data.digits import BUILT_IN
 
-    rows: list[list[object]] = [["name", "domain", "bags", "positive", "instances", "features", "set", "file"]]
+    rows: list[list[object]] = [["name", "domain", "bags", "positive or dead", "instances", "features", "set", "file"]]
     for own in (load() for load in BUILT_IN.values()):
         sizes = [len(own), own.labels.sum() if own.classes else "-", own.bags.sizes.sum(), own.bags.width]
         rows.append([own.name, own.domain, *sizes, "-", "built in"])

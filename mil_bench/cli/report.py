@@ -59,7 +59,12 @@ def stored(args: argparse.Namespace) -> list["Record"]:
 def selected(args: argparse.Namespace, records: list["Record"]) -> list["Record"]:
     from mil_bench.report.selection import select
 
-    records = select(records, *(split_commas(names or []) for names in (args.datasets, args.models)))
+    try:
+        records = select(records, *(split_commas(names or []) for names in (args.datasets, args.models)))
+    except InputError as error:
+        if not args.protocol:
+            raise
+        raise InputError(f"{error} Only results under --protocol {args.protocol} were read.") from error
     if not records:
         raise InputError("None of these models has results on these datasets.")
     return records

@@ -122,6 +122,7 @@ def test_the_command_merges_folders_and_keeps_protocols_apart(results, tmp_path,
         (["--datasets", "web"], "no dataset of the group"),
         (["--metrics", "auroc"], "Did you mean 'auc'"),
         (["--protocol", "paper"], "no results under the protocol paper"),
+        (["--protocol", "fair", "--datasets", "tiger2"], "Only results under --protocol fair were read"),
         (["--timings", "nowhere"], "no results folder nowhere"),
     ],
 )
