@@ -40,7 +40,7 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets core --models paper --protocol tuned
 	$(STUDY) --datasets $(SUBTYPES) tcga.tp53 --models slides
 	$(STUDY) --datasets tcga.os --models slides
-	$(STUDY) --datasets probes --models slides --protocol tuned --repeats 3
+	$(STUDY) --datasets probes --models slides gdfmil-nogfep --protocol tuned --repeats 3
 	$(STUDY) --datasets tcga.type --models slides
 	$(STUDY) --datasets $(SUBTYPES) --models paper
 	$(STUDY) --datasets $(SUBTYPES) --models all
@@ -53,8 +53,6 @@ timing: $(VENV)/.installed
 	$(BENCH) pack --results results/reference
 
 report: $(VENV)/.installed
-	$(BENCH) report --results results/reference --reports reports/reference
-	$(BENCH) report --results results/kidney --reports reports/kidney
 	$(VENV)/bin/python reports/showcase.py
 
 $(VENV)/.installed: pyproject.toml constraints.txt

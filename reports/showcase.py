@@ -1,17 +1,31 @@
-"""Write the pages that git keeps: beside each report's index.md, a README.md that needs no file which git ignores.
+"""Build the reports on the stored study and, beside each index.md, a README.md that needs no file which git ignores.
 
-`make report` runs this. Git keeps these pages and the files that the manual links to; .gitignore lists them.
+`make report` runs this. Git keeps those extracts and the files that the manual links to; .gitignore lists them.
 """
 
 import re
 from pathlib import Path
 
+from mil_bench.cli import main
+
 ROOT = Path(__file__).resolve().parents[1]
 MANUAL = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+# Each report's folder and flags. They are apart, as a mean over such different data would answer no question.
+REPORTS = {
+    "reference": "--datasets paper",
+    "slides": "--datasets tcga tcga.os --models slides --versus abmil --metrics auc acc f1 cindex",
+    "probes": "--datasets probes --protocol tuned --versus abmil --metrics auc",
+}
 NOTICE = (
     "This is an extract. `make report` writes the whole report to this folder, with every metric, figure and fold.\n"
     "Then open `index.html`."
 )
+
+
+def build(folder: Path) -> None:
+    for name, flags in REPORTS.items():
+        if status := main(["report", "--results", "reference", "--reports", str(folder / name), *flags.split()]):
+            raise SystemExit(status)
 
 
 def links(text: str) -> list[str]:
@@ -42,6 +56,7 @@ def extract(index: str, folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    for study in ("reference", "kidney"):
-        for index in (ROOT / "reports" / study).glob("*/index.md"):
+    build(ROOT / "reports")
+    for name in REPORTS:
+        for index in (ROOT / "reports" / name).glob("*/index.md"):
             index.with_name("README.md").write_text(extract(index.read_text(), index.parent))

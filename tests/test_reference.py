@@ -19,6 +19,7 @@ import mil_bench
 from mil_bench import registry
 from mil_bench.catalogue.datasets import catalogue, groups
 from mil_bench.cli import main
+from mil_bench.report.grouping import grouped
 from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.folder import REFERENCE, load_timings
 from mil_bench.training.specs import parse_spec
@@ -26,13 +27,12 @@ from reports import showcase
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results/reference"
-KIDNEY = ROOT / "results/kidney"
 REPORTS = ROOT / "reports"
 
 
-def manual_table(start):
-    """The cells under the heading of a table in the results page."""
-    (table,) = (text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if text.startswith(start))
+def manual_table(start, page="docs/results.md"):
+    """The cells under the heading of a table."""
+    (table,) = (text for text in (ROOT / page).read_text().split("\n\n") if text.startswith(start))
     return [line.strip("| ").split(" | ") for line in table.splitlines()[2:]]
 
 
@@ -44,58 +44,39 @@ def records():
 
 
 @pytest.fixture(scope="module")
-def kidney():
-    return mil_bench.load_results(KIDNEY)
-
-
-@pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     """What `make report` builds, with blank figures."""
     folder = tmp_path_factory.mktemp("reports")
     with blank_figures():
-        assert main(["report", "--results", "reference", "--reports", str(folder / "reference")]) == 0
-        assert main(["report", "--results", str(KIDNEY), "--reports", str(folder / "kidney")]) == 0
+        showcase.build(folder)
     return folder
 
 
-def test_every_stored_cell_is_whole(records, kidney):
-    records, packs = [*records, *kidney], [*RESULTS.rglob("*.xz"), *KIDNEY.rglob("*.xz")]
-    lines = sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in packs)
+def test_every_stored_cell_is_whole(records):
+    lines = sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in RESULTS.rglob("*.xz"))
     assert len(records) + len(load_timings([RESULTS])) == lines > 0  # none is damaged
-    assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 15e6 and RESULTS.resolve() == REFERENCE.resolve()
+    assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 24e6 and RESULTS.resolve() == REFERENCE.resolve()
     assert not [record for record in records if record.error]
-    folds = {}
-    for record in records:
-        folds.setdefault((record.dataset.name, record.model.spec, record.protocol, record.repeat), []).append(
-            record.fold
-        )
-    assert {cell: found for cell, found in folds.items() if found != [0, 1, 2, 3, 4]} == {}
+    cells = grouped(records, lambda record: (record.dataset.name, record.model.spec, record.protocol, record.repeat))
+    for name, cell in cells.items():
+        assert [record.fold for record in cell] == list(range(1 if cell[0].dataset.domain == "probe" else 5)), name
 
 
-def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(records, kidney):
+def test_the_manual_names_the_models_that_have_changed_since_they_were_stored(records):
     """If this fails, run `make study timing report`.
 
     Or add to docs/results.md: "Under `PROTOCOL`, the stored folds of `MODEL` no longer match its code."
     """
     changed = set()
-    for record in [*{(record.protocol, record.model.spec): record for record in records}.values(), *kidney]:
-        spec = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {})  # the next test is on a task's own recipe
-        recipe = replace(spec.recipe, rescale=False) if record.dataset.domain == "own" else spec.recipe  # it is dense
+    kinds = {(each.protocol, each.model.spec, each.dataset.domain, each.dataset.task): each for each in records}
+    for (protocol, model, domain, task), record in kinds.items():
+        spec = parse_spec(model, PROTOCOLS[protocol], {}).under(task)
+        recipe = spec.recipe if domain in ("text", "web") else replace(spec.recipe, rescale=False)  # the rest are dense
         if spec.info.revision != record.model.revision or not recipe.stored().items() <= record.settings.items():
             changed.add((record.protocol, record.model.variant_of or record.model.name))
     paragraphs = [text for text in (ROOT / "docs/results.md").read_text().split("\n\n") if "no longer match" in text]
     named = [re.findall(r"`([a-z-]+)`", text) for text in paragraphs]
     assert {(protocol, model) for protocol, *models in named for model in models} == changed
-
-
-def test_the_manual_says_if_the_stored_survival_folds_have_another_recipe(kidney):
-    """If this fails, the folds or the recipe have changed: add the sentence to docs/tasks.md, or remove it."""
-    outdated = set()
-    for record in (record for record in kidney if record.dataset.task == "survival"):
-        recipe = parse_spec(record.model.spec, PROTOCOLS[record.protocol], {}).under("survival").recipe
-        outdated.add(not replace(recipe, rescale=False).stored().items() <= record.settings.items())
-    sentence = "The stored survival folds of the kidney cohort were trained by the recipe for classes"
-    assert outdated == {sentence in (ROOT / "docs/tasks.md").read_text()}
 
 
 def test_the_reports_in_git_follow_from_the_results(reports):
@@ -114,11 +95,8 @@ def test_the_reports_in_git_follow_from_the_results(reports):
             assert (REPORTS / name).read_bytes() == (reports / name).read_bytes(), name
 
 
-def test_the_readme_shows_the_leading_rows_and_the_size_of_the_tie(reports):
-    board = pd.read_csv(reports / "reference/fair/tables/leaderboard-acc.csv")[["Model", "Accuracy", "95% interval"]]
-    rows = "".join("| {} | {:.3f} | {} |\n".format(*row) for row in board.to_numpy()[:6])
+def test_the_manual_shows_the_size_of_the_tie(reports):
     readme = (ROOT / "README.md").read_text()
-    assert f"|---|\n{rows}\n" in readme
     tied, models = re.search(
         r"(\d+) of (\d+) cannot be told", (reports / "reference/fair/index.md").read_text()
     ).groups()
@@ -134,18 +112,29 @@ def test_the_manual_shows_each_familys_mean_beside_the_shortcuts(reports):
     assert shown == [[row, *(f"{means[row][name]:.3f}" for name in names)] for row, *_ in shown] != []
 
 
-def test_the_manual_shows_the_scores_on_slides(reports):
-    def column(report, table, name):
-        return pd.read_csv(reports / f"kidney/{report}/tables/{table}.csv", index_col=0)[name]
+def slide_leaderboards(folder):
+    names = ["fair/tables/leaderboard-auc.csv", "fair-survival/tables/leaderboard-cindex.csv"]
+    return [pd.read_csv(folder / name, index_col=0).rename(lambda name: name.rstrip("†‡§")) for name in names]
 
-    columns = [
-        column("fair", "comparison-acc", "slides").map("{:.3f}".format),
-        column("fair", "comparison-auc", "slides").map("{:.3f}".format),
-        column("fair-survival", "comparison-cindex", "outcomes").map("{:.3f}".format),
-        column("fair", "time", "Training a fold (s)").map("{:.0f}".format),
-    ]
-    shown = manual_table("| Model | Subtype, accuracy")
-    assert shown == [[model, *(each[model] for each in columns)] for model, *_ in shown] != []
+
+def test_the_readme_shows_the_scores_on_slides(reports):
+    boards, shown = slide_leaderboards(reports / "slides"), manual_table("| Model | AUC, 4 tasks", "README.md")
+    assert shown == [[model, *(f"{board.iloc[:, 0][model]:.3f}" for board in boards)] for model, *_ in shown] != []
+
+
+def test_the_manual_bounds_the_lead_over_abmil_and_linear_on_slides(reports, tmp_path):
+    flags = "--results reference --datasets tcga tcga.os --models slides --versus linear --metrics auc cindex"
+    with blank_figures():
+        assert main(["report", *flags.split(), "--reports", str(tmp_path)]) == 0
+    boards = slide_leaderboards(reports / "slides"), slide_leaderboards(tmp_path)
+    for (_, *shown), abmil, linear in zip(manual_table("| Mean of"), *boards, strict=True):
+        scores, leads = abmil.iloc[:, 0], []
+        for board, rival in [(abmil, "ABMIL"), (linear, "Linear")]:
+            difference, margin = board[f"Less {rival}"], board[f"Less {rival} margin"]
+            assert (difference - margin).max() < 0  # none is clearly ahead
+            leads.append((difference + margin).max())
+        figures = [scores.max(), scores["ABMIL"], scores["Linear"], *leads]
+        assert shown == [scores.idxmax(), *(f"{figure:.3f}" for figure in figures)]
 
 
 def test_the_manual_shows_the_verdicts_on_the_mil_assumption_of_todays_models():
@@ -164,7 +153,8 @@ def test_true_ties_share_their_rank(records, reports):
     totals = {}
     for record in records:
         model = record.model
-        if (record.protocol, record.repeat, model.spec) == ("fair", 0, model.name) and not model.variant_of:
+        is_default = (record.protocol, record.repeat, model.spec) == ("fair", 0, model.name) and not model.variant_of
+        if is_default and record.dataset.name in groups()["paper"]:
             right = int((np.argmax(record.probabilities, 1) == record.labels).sum())
             cell = totals.setdefault(record.dataset.name, {})
             cell[model.display_name] = cell.get(model.display_name, 0) + Fraction(right, len(record.labels))
