@@ -134,7 +134,7 @@ def name_marks(rows: list[Row]) -> list[Note]:
     """What the marks on the models' names mean, and those names that declare a meaning."""
     meanings = {
         "†": "† Graph method.",
-        "§": "§ Runs without its parts that need classes.",
+        "§": "§ Where labels are not classes, it runs without the parts that need them.",
         "‡": "‡ Transductive: it sees the test bags, without labels.",
     }
     return [

@@ -103,7 +103,7 @@ class Table:
     needs: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a heading or a row -> the rows that it rests on
     detail: bool = False  # folded away on the page
     together: int = 1  # a split keeps the columns after the first in runs of this many
-    names_datasets: bool = True  # in its title
+    in_title: Sequence[Column] | None = None  # the datasets that its title names, if not all
     part: str = ""  # as in "1 of 2"
     metric: str = ""  # if each metric of the report has such a table
     lowest_first: Collection[str] = ()  # the headings under which less is better
@@ -123,16 +123,12 @@ class Table:
 
     @property
     def title(self) -> str:
-        datasets = self.datasets
+        datasets = self.datasets if self.in_title is None else self.in_title
         names = [column.label for column in datasets]
         where = listed(names) if len(names) <= 3 else f"{len(names)} datasets"
         if len(names) > 1 and all(column.listed for column in datasets):
             where = listed(dict.fromkeys(column.group for column in datasets))
-        return (
-            self.subject
-            + when(datasets and self.names_datasets, f" on {where}")
-            + when(self.part, f" (part {self.part})")
-        )
+        return self.subject + when(datasets, f" on {where}") + when(self.part, f" (part {self.part})")
 
     @property
     def all_notes(self) -> list[Note]:

@@ -86,6 +86,7 @@ def leaderboard(main: Comparison, ranking: Ranking, versus: Row) -> Table:
             *cautions(by_name, main.columns, ranking.metric),
         ],
         captions.splits(main),
+        in_title=ranking.columns,
         metric=ranking.metric,
         lowest_first=kinds if lower else [rank],
         ranking=_for_the_page(main, ranking, versus, list(kinds.values())),

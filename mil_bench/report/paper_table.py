@@ -18,7 +18,7 @@ from mil_bench.report.designs import unlabelled_flags
 from mil_bench.report.document import ABSENT, Entry, Table, number, only_interval
 from mil_bench.report.estimates import METHODS, paired_difference, with_its_interval
 from mil_bench.report.grouping import grouped
-from mil_bench.report.notes import Note
+from mil_bench.report.notes import Note, as_notes
 from mil_bench.report.prose import said, when, with_and
 from mil_bench.report.ranking import HeadToHead, Ranking
 from mil_bench.report.references import DIVERGED, UNRANKED, marks, meanings, reference_rows
@@ -156,7 +156,8 @@ def _summaries(comparison: Comparison, layout: Layout, texts: dict[str, str]) ->
     own = [column for column in comparison.columns if not column.trained_on]
     means, ranks = [], []
     notes: list[Note | str] = [when(own != comparison.columns, "External cohorts are not in the mean or the rank.")]
-    for task, columns in grouped(own, lambda column: column.task).items():
+    tasks = grouped(own, lambda column: column.task)
+    for task, columns in tasks.items():
         if len(columns) == 1 < len(own):
             notes.append("A task with a single dataset has no mean or rank.")
             continue
@@ -171,7 +172,8 @@ def _summaries(comparison: Comparison, layout: Layout, texts: dict[str, str]) ->
                     notes.append(tests.too_weak or when(tests.adjusted, test))
             if layout.rank:
                 ranks.append(_summary(part, ranking, texts, "Rank"))
-            notes += ranking.notes
+            scope = when(len(tasks) > 1, f"For {task}: ")
+            notes += [note._replace(before=scope + note.before) for note in as_notes(filter(None, ranking.notes))]
             notes.append(when(ranking.uneven, "In the mean and the rank, each family of datasets counts alike."))
     return [*means, *ranks], notes
 

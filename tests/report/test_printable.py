@@ -13,11 +13,12 @@ import mil_bench
 from mil_bench.cli import main
 from mil_bench.report import terminal_table
 from mil_bench.report.collect import collect
+from mil_bench.report.leaderboard import leaderboard
 from mil_bench.report.render.escape import latex
 from mil_bench.report.reproduce import reproducing_config
 from mil_bench.report.sections import learning, methods
 from report.reading import context, grid, words
-from report.synthetic import cell, cells, with_design, with_external
+from report.synthetic import cell, cells, with_design, with_external, with_outcomes
 
 MARKDOWN = ["--format", "markdown"]
 SHARED = "its split has 35 groups (case) on both sides, such as 'TCGA-1', 'TCGA-2', which inflates the scores"
@@ -142,6 +143,17 @@ def test_what_a_mean_leaves_out_is_told_apart_as_models_and_datasets(table):
     records = cells(["abmil", "dsmil", "wikg"], "abc") + cell("transmil", "d")
     text = table(records, *MARKDOWN, "--mean", "--rename", "transmil=TM")
     assert "judged on the same datasets: TM." in text and "are over these alone: a, b, c." in text
+
+
+def test_a_model_is_left_out_of_one_tasks_mean_alone(table):
+    records = cells(["abmil", "dsmil", "wikg"], "ab") + with_outcomes(cells(["abmil", "dsmil"], "cd"), "survival")
+    (note,) = (line for line in table(records, *MARKDOWN, "--mean").splitlines() if "left out" in line)
+    assert note.startswith("- For survival: ") and note.endswith(": WiKG.")
+
+
+def test_a_leaderboard_is_named_for_the_datasets_that_it_ranks():
+    found = context(cells(["abmil", "dsmil", "wikg"], "ab") + cell("abmil", "c"))
+    assert leaderboard(found.main, found.rankings[0], found.versus).title == "Leaderboard: Accuracy on a, b"
 
 
 def test_quotes_open_and_close_in_latex():

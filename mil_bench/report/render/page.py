@@ -34,7 +34,7 @@ def _for_scripts(table: Table) -> dict[str, Any]:
     return {
         **notes,
         "subject": table.subject,
-        "namesDatasets": table.names_datasets,
+        "inTitle": None if table.in_title is None else [column.label for column in table.in_title],
         "texts": [[text, formats.breakable(text), markdown(text)] for text in sorted(texts)],
         "headings": [[latex, markdown(flat), formats.heading_width(name)] for name, latex, flat in headings],
         "upper": table.upper,

@@ -57,7 +57,7 @@ def by_size(records: Sequence[Record]) -> Comparison | None:
 
 def table_of(curves: Comparison, metric: str, stress: str = STRESS) -> Table:
     table = score_table(curves, metric, "learning", "Learning curves", stress=stress)
-    return noting(replace(table, names_datasets=False), [NESTING])
+    return noting(replace(table, in_title=()), [NESTING])
 
 
 def _point(cell: Cell | None, metric: str) -> Point:

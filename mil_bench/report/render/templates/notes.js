@@ -22,10 +22,11 @@ function sentences(notes, datasets, escape = String) {
   return [...found].map(sentence).filter(Boolean);
 }
 
-function title({ subject, namesDatasets }, datasets, escape = String) {
+function title({ subject, inTitle }, shown, escape = String) {
+  const datasets = shown.filter(({ label }) => inTitle?.includes(label) ?? true);
   let where = datasets.length <= 3 ? listed(datasets.map(({ label }) => escape(label))) : `${datasets.length} datasets`;
   if (datasets.length > 1 && datasets.every((each) => each.listed)) {
     where = listed(unique(datasets.map((each) => escape(each.group))));
   }
-  return escape(subject) + (datasets.length && namesDatasets ? ` on ${where}` : "");
+  return escape(subject) + (datasets.length ? ` on ${where}` : "");
 }

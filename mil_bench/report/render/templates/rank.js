@@ -106,6 +106,7 @@ function rankAnew(part, choice) {
   const named = [models.filter((model) => !ranked.includes(model)), kept.length < labels.length ? block.map((d) => d.label) : []];
   data.notes = data.notes.filter(([before]) => !leftOut.includes(before));
   data.notes.push(...named.flatMap((names, side) => names.map((name) => [leftOut[side], name, "."])));
+  data.inTitle = kept;
   data.behind = kinds.map((_, place) => (place ? labels : []));
   data.has = (row, label) => cells.get(row.dataset.model).has(label);
   return !(hasUnit && block.length > 1 && kinds[1] === "mean");
