@@ -14,7 +14,7 @@ from measuring import show
 
 BENCH = [sys.executable, Path(__file__).parents[1] / "bench.py"]
 TINY = [*BENCH, "--datasets", "musk1", "--models", "meanmil", "--folds", "2", "--epochs", "2"]
-REPORT = [*BENCH, "report", "--results", "reference"]
+REPORT = [*BENCH, "report", "--results", "reference", "--datasets", "paper"]
 
 
 def seconds(command: list, folder: str) -> float:
@@ -28,7 +28,7 @@ def main() -> None:
         "import torch": [sys.executable, "-c", "import torch"],
         "one tiny cell, start to report": TINY,
         "the same, with everything stored": TINY,
-        "the report on the stored study": REPORT,
+        "the reports on the paper's datasets": REPORT,
         "the same, with nothing changed": REPORT,
     }
     rounds = []

@@ -55,7 +55,7 @@ def reports(tmp_path_factory):
 def test_every_stored_cell_is_whole(records):
     lines = sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in RESULTS.rglob("*.xz"))
     assert len(records) + len(load_timings([RESULTS])) == lines > 0  # none is damaged
-    assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 24e6 and RESULTS.resolve() == REFERENCE.resolve()
+    assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 15e6 and RESULTS.resolve() == REFERENCE.resolve()
     assert not [record for record in records if record.error]
     cells = grouped(records, lambda record: (record.dataset.name, record.model.spec, record.protocol, record.repeat))
     for name, cell in cells.items():
@@ -120,6 +120,7 @@ def slide_leaderboards(folder):
 def test_the_readme_shows_the_scores_on_slides(reports):
     boards, shown = slide_leaderboards(reports / "slides"), manual_table("| Model | AUC, 4 tasks", "README.md")
     assert shown == [[model, *(f"{board.iloc[:, 0][model]:.3f}" for board in boards)] for model, *_ in shown] != []
+    assert all(f"none of {len(board)} models" in (ROOT / "README.md").read_text() for board in boards)
 
 
 def test_the_manual_bounds_the_lead_over_abmil_and_linear_on_slides(reports, tmp_path):
