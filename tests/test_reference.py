@@ -124,9 +124,9 @@ def test_the_readme_shows_the_scores_on_slides(reports):
 
 
 def test_the_manual_bounds_the_lead_over_abmil_and_linear_on_slides(reports, tmp_path):
-    flags = "--results reference --datasets tcga tcga.os --models slides --versus linear --metrics auc cindex"
+    flags = showcase.REPORTS["slides"].replace("--versus abmil", "--versus linear").split()
     with blank_figures():
-        assert main(["report", *flags.split(), "--reports", str(tmp_path)]) == 0
+        assert main(["report", "--results", "reference", "--reports", str(tmp_path), *flags]) == 0
     boards = slide_leaderboards(reports / "slides"), slide_leaderboards(tmp_path)
     for (_, *shown), abmil, linear in zip(manual_table("| Mean of"), *boards, strict=True):
         scores, leads = abmil.iloc[:, 0], []
