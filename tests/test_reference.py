@@ -104,6 +104,15 @@ def test_the_manual_shows_the_size_of_the_tie(reports):
     assert f"{tied} of the {models} models" in " ".join((ROOT / "docs/results.md").read_text().split())
 
 
+def test_the_manual_counts_the_wins_and_the_effects_of_tuning(reports):
+    manual = " ".join((ROOT / "docs/results.md").read_text().split())
+    verdicts = pd.read_csv(reports / "reference/fair/tables/tests-acc.csv", index_col=0)["GDF-MIL is"]
+    assert f"above {(verdicts == 'better').sum()} models and below none" in manual and "worse" not in set(verdicts)
+    tuned = (reports / "reference/tuned/index.md").read_text()
+    rose, fell = re.search(r"Accuracy rose in (\d+) and fell in (\d+)", tuned).groups()
+    assert f"raises {rose} cells and lowers {fell}." in manual
+
+
 def test_the_manual_shows_each_familys_mean_beside_the_shortcuts(reports):
     table = pd.read_csv(reports / "reference/fair/tables/comparison-acc.csv", index_col=0)
     table.index = table.index.str.rstrip("†‡")
