@@ -30,6 +30,10 @@ def _draws(cell: Cell, metric: str, less: Cell | None) -> np.ndarray:
     return resampled(cell, metric) - (resampled(less, metric) if less else 0)
 
 
+def _luck_of_the_test_set(draws: np.ndarray, value: float = 0) -> Estimate:
+    return Estimate(value, np.nan if np.isnan(draws).all() else float(np.nanvar(draws)), MOST_FREEDOM)
+
+
 def estimate(cell: Cell, metric: str, less: Cell | None = None) -> Estimate:
     """A whole cell's score, or its difference from another's. Where its variance is unknown, that is NaN."""
     if less and _unpaired(cell, less):
@@ -39,9 +43,8 @@ def estimate(cell: Cell, metric: str, less: Cell | None = None) -> Estimate:
         values = values - less.by_fold(lambda record: less.score(record, metric))
     values = values[~np.isnan(values)]
     if cell.has_one_test_set and len(values):
-        draws = _draws(cell, metric, less)
-        parts = [Estimate(mean(values), np.nan if np.isnan(draws).all() else float(np.nanvar(draws)), MOST_FREEDOM)]
-        for each in filter(None, (cell, less)):  # the draws show the luck of the test set, and seeds that of training
+        parts = [_luck_of_the_test_set(_draws(cell, metric, less), mean(values))]
+        for each in filter(None, (cell, less)):  # seeds show the luck of training
             parts += [Estimate(0, sd**2 / each.seeds, each.seeds - 1)] if (sd := each.seed_spread(metric)) else []
         return pooled(parts, [1] * len(parts), range(len(parts)))
     if len(values) < 2:
@@ -51,10 +54,18 @@ def estimate(cell: Cell, metric: str, less: Cell | None = None) -> Estimate:
 
 
 def with_its_interval(cell: Cell, metric: str, style: str, less: Cell | None = None) -> Entry:
-    """The estimate ± half its 95% interval or, on one test set, with the percentile interval."""
+    """The estimate ± half its 95% interval or, on one test set, with the percentile interval.
+
+    A score has its seeds' spread printed beside it. A difference has not, so its interval is widened by theirs.
+    """
     found = estimate(cell, metric, less)
     if cell.has_one_test_set and not np.isnan(found.value):
-        return with_interval(found.value + 0.0, bounds(_draws(cell, metric, less)), style)
+        draws = _draws(cell, metric, less)
+        ends = bounds(draws)
+        if ends and less and (cell.seed_spread(metric) or less.seed_spread(metric)):
+            added = found.margin() - _luck_of_the_test_set(draws).margin()
+            ends = ends[0] - added, ends[1] + added
+        return with_interval(found.value + 0.0, ends, style)
     if np.isnan(found.variance):
         return Entry("n/a", remark="an interval needs a score in two folds or more")
     return with_margin(found.value + 0.0, found.margin(), style)

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from mil_bench.report.collect import collect
+from mil_bench.report.estimates import estimate, paired_difference
 from mil_bench.report.exports import scores
 from mil_bench.report.notes import sentences
 from mil_bench.report.paper_table import interval_tables, score_table
 from mil_bench.report.reproduce import reproducing_config
 from mil_bench.report.sections import missing
 from report.reading import compile_latex, context, texts, words
-from report.synthetic import cell
+from report.synthetic import cell, scored
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,24 @@ def test_one_test_set_shows_its_interval_and_the_spread_over_seeds(table, tmp_pa
     assert float(line["own sd over seeds"]) == pytest.approx(aucs(records, 1).std(ddof=1))
     assert "3 seeds" in compile_latex(table(records), tmp_path)
     assert "repeats = 3" in reproducing_config(collect(records), tmp_path, None)
+
+
+def seeds_that_score(model, *accuracies):
+    firsts = [scored(model, "own", accuracy)[0] for accuracy in accuracies]
+    settings = {**firsts[0].settings, "folds": 1, "own_splits": True}
+    records = [replace(r, repeat=n, repeats=3, settings=settings) for n, r in enumerate(firsts)]
+    (found,) = context(records).main.cells.values()
+    return found
+
+
+def test_a_difference_on_one_test_set_is_not_clear_if_the_seeds_disagree():
+    rival = seeds_that_score("dsmil", 0.5, 0.5, 0.5)
+    steady, erratic = seeds_that_score("abmil", 0.8, 0.8, 0.8), seeds_that_score("abmil", 1, 0.9, 0.5)
+    clear, unclear = (paired_difference(each, rival, "acc") for each in (steady, erratic))
+    assert clear.value == pytest.approx(unclear.value) and clear.bold and not unclear.bold
+    low, high = unclear.ends
+    assert (high - low) / 2 == pytest.approx(estimate(erratic, "acc", rival).margin(), abs=0.03)
+    assert paired_difference(rival, erratic, "acc").ends == pytest.approx((-high, -low))
 
 
 def test_other_seeds_of_a_cross_validation_are_further_repeats():

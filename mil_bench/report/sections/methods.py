@@ -191,6 +191,8 @@ def paragraph(comparison: Comparison, every_size: Comparison | None = None) -> s
         sentences.append("Seeds on the same folds were averaged within each fold before any test or interval.")
     if any(cell.has_one_test_set for cell in whole):
         sentences.append(captions.BOOTSTRAP)
+    if any(cell.has_one_test_set and cell.seeds > 1 for cell in whole):
+        sentences.append("There, the interval of a difference is widened by the variance over seeds.")
     if not any(record.test_groups or record.design.get("grouped_by") for record in records):
         known = all(column.domain != "own" for column in main.columns) or all(r.design for r in records)
         if not any(column.domain == "probe" for column in main.columns):
