@@ -200,9 +200,9 @@ def _fill(side: str, plans: list[Twins], pools: dict[int, _Pool]) -> list[Compos
     return [bag for pair in twins for bag in pair]
 
 
-def compose(name: str, donors: Sequence[Donor], sides: dict[str, int] = SIDES) -> list[ComposedBag]:
+def compose(name: str, donors: Sequence[Donor], sides: dict[str, int] = SIDES, seed: int = 0) -> list[ComposedBag]:
     """Who gives what to each bag of a probe. The bags are shuffled."""
-    probe, random = PROBES[name], RandomState(0)
+    probe, random = PROBES[name], RandomState(seed)
     label_of = {donor.type: BACKGROUND for donor in donors if donor.type not in probe.absent}
     label_of |= {cancer: label for label, types in probe.planted.items() for cancer in types}
     eligible = [donor for donor in donors if donor.type in label_of and donor.slide_size >= probe.smallest_slide]
@@ -251,7 +251,7 @@ def as_dataset(name: str, bags: list[ComposedBag]) -> Dataset:
     )
 
 
-def _read_regions(path: Path) -> np.ndarray:
+def read_regions(path: Path) -> np.ndarray:
     with opened(path) as arrays:
         return read_matrix(path, arrays["features"])
 
@@ -259,7 +259,7 @@ def _read_regions(path: Path) -> np.ndarray:
 @lru_cache(maxsize=1)
 def _tcga_donors(data_dir: Path) -> list[Donor]:
     """Kept, so that the slides are read once for all the probes of a run."""
-    return donors_of(tcga.slides(data_dir), _read_regions)
+    return donors_of(tcga.slides(data_dir), read_regions)
 
 
 def load_probe(listing: Listing, data_dir: Folder, reading: ReadOptions) -> Dataset:
