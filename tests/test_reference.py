@@ -147,6 +147,15 @@ def test_the_manual_bounds_the_lead_over_abmil_and_linear_on_slides(reports, tmp
         assert shown == [scores.idxmax(), *(f"{figure:.3f}" for figure in figures)]
 
 
+def test_the_manual_shows_the_scores_on_the_cancer_types(reports):
+    manual = " ".join((ROOT / "docs/results.md").read_text().split())
+    table = pd.read_csv(reports / "types/fair/tables/comparison-acc.csv", index_col=0)
+    scores, lead = table["tcga.type"], table["tcga.type, less ABMIL"] + table["tcga.type, less ABMIL margin"]
+    best = f"{scores.idxmax()} has the best accuracy, {scores.max():.3f}"
+    assert f"{best}, against {scores['ABMIL']:.3f} for ABMIL and {scores['Linear']:.3f} for `linear`" in manual
+    assert f"lead over ABMIL that an interval allows is {lead.max():.3f}" in manual
+
+
 def test_the_manual_shows_the_verdicts_on_the_mil_assumption_of_todays_models():
     """If a key differs, run `python benchmarks/assumptions.py`."""
     key, stored = runpy.run_path(ROOT / "benchmarks/assumptions.py")["key"], {}
