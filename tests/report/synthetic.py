@@ -195,3 +195,10 @@ def with_design(records: list[Record], **facts: Any) -> list[Record]:
 
 def failed(record: Record, reason: str = "the loss is NaN") -> Record:
     return replace(record, error=reason, labels=[], probabilities=[], epoch=0, scores={}, history={}, seconds={})
+
+
+def seeds(model, *accuracies):
+    """A seed for each of these accuracies, all on one test set."""
+    firsts = [scored(model, "own", accuracy)[0] for accuracy in accuracies]
+    settings = {**firsts[0].settings, "folds": 1, "own_splits": True}
+    return [replace(r, repeat=n, repeats=len(firsts), settings=settings) for n, r in enumerate(firsts)]

@@ -18,7 +18,7 @@ from mil_bench.report.render.tables import as_markdown, pieces
 from mil_bench.report.sections import comparison, methods
 from mil_bench.report.sections.answer import answer, differences
 from report.reading import context
-from report.synthetic import SEVEN, ablation, cell, cells, failed, scored, with_outcomes
+from report.synthetic import SEVEN, ablation, cell, cells, failed, scored, seeds, with_outcomes
 
 
 def said(levels, datasets, versus=None):
@@ -84,11 +84,6 @@ def test_a_leader_is_not_called_clear_of_a_model_that_was_left_out():
 
 
 def test_on_one_test_set_the_luck_of_seeds_counts_too():
-    def seeds(model, *accuracies):
-        firsts = [scored(model, "own", accuracy)[0] for accuracy in accuracies]
-        settings = {**firsts[0].settings, "folds": 1, "own_splits": True}
-        return [replace(r, repeat=n, repeats=3, settings=settings) for n, r in enumerate(firsts)]
-
     assert "leads in Accuracy, clear" in opening(seeds("abmil", 0.9, 0.9, 0.9) + seeds("dsmil", 0.6, 0.6, 0.6))
     assert "No one model leads" in opening(seeds("abmil", 1, 1, 0.7) + seeds("dsmil", 0.1, 0.8, 0.9))
 

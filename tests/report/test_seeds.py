@@ -14,8 +14,9 @@ from mil_bench.report.notes import sentences
 from mil_bench.report.paper_table import interval_tables, score_table
 from mil_bench.report.reproduce import reproducing_config
 from mil_bench.report.sections import missing
+from report import synthetic
 from report.reading import compile_latex, context, texts, words
-from report.synthetic import cell, scored
+from report.synthetic import cell
 
 
 @pytest.fixture(autouse=True)
@@ -73,10 +74,7 @@ def test_one_test_set_shows_its_interval_and_the_spread_over_seeds(table, tmp_pa
 
 
 def seeds_that_score(model, *accuracies):
-    firsts = [scored(model, "own", accuracy)[0] for accuracy in accuracies]
-    settings = {**firsts[0].settings, "folds": 1, "own_splits": True}
-    records = [replace(r, repeat=n, repeats=3, settings=settings) for n, r in enumerate(firsts)]
-    (found,) = context(records).main.cells.values()
+    (found,) = context(synthetic.seeds(model, *accuracies)).main.cells.values()
     return found
 
 
