@@ -2,8 +2,8 @@
 
     python tools/ship_folds.py [FOLDER] [--models NAME ...]
 
-A cell replaces any other version of itself. One with a failed or missing fold stays behind, and so do the fits of a
-search. Run `make report` afterwards.
+A cell replaces an older version of itself. One with a failed or missing fold stays behind. So do the fits of a search,
+models of your own, and runs with flags such as --epochs. Run `make report` afterwards.
 """
 
 import argparse
@@ -19,11 +19,24 @@ def is_whole(cell: list[Record]) -> bool:
     return len(finished) == cell[0].settings["folds"] * max(record.repeats for record in cell)
 
 
+def is_standard(record: Record) -> bool:
+    return record.model.built_in and not record.overrides
+
+
+def age(record: Record) -> tuple[int, str]:
+    """Greater for the later of two versions of a cell."""
+    return int(record.model.revision), max(record.asked, record.finished)
+
+
 def ship(records: list[Record], study: Path) -> int:
     """Return the number of folds that the study gained."""
     shipped = FolderIndex(study)
-    cells = grouped(records, lambda record: (record.protocol, record.dataset.name, record.key)).values()
-    new = [record for cell in cells if is_whole(cell) for record in cell if not shipped.find(record)]
+    new = []
+    for versions in grouped(filter(is_standard, records), lambda record: (record.protocol, record.owner)).values():
+        latest = max([*versions, *shipped.rivals(versions[0])], key=age)
+        cell = [record for record in versions if record.key == latest.key]
+        if cell and is_whole(cell):
+            new += [record for record in cell if not shipped.find(record)]
     replaced = {old.place: old for record in new for old in shipped.rivals(record)}
     for record in new:
         save(study, record)

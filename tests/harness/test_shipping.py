@@ -14,3 +14,10 @@ def test_only_whole_cells_are_shipped_and_each_replaces_its_earlier_version(tmp_
     assert ship(later, tmp_path) == 5
     stored = [(record.model.name, record.model.revision) for record in load_results(tmp_path)]
     assert sorted(stored) == [("abmil", "901")] * 5 + [("dsmil", "900")] * 5 + [("wikg", "900")] * 5
+
+
+def test_no_older_revision_other_recipe_or_users_model_replaces_a_shipped_cell(tmp_path):
+    old, new = cell(revision="900"), cell(revision="901")
+    short, own = cell(revision="901", overrides={"epochs": 1}), cell(revision="source:0")
+    assert [ship(records, tmp_path) for records in (old + new, old + new, old, short, own)] == [5, 0, 0, 0, 0]
+    assert {record.key for record in load_results(tmp_path)} == {new[0].key}
