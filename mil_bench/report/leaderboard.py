@@ -24,10 +24,10 @@ def overall(main: Comparison, ranking: Ranking, label: str, less: str | None = N
     """A ranked row's mean, or its difference from another's. Where units differ, it is a share of the usual score."""
     row, weights = main.row(label), ranking.weights
     bases = [main.cells[main.row(less), column] if less else None for column in ranking.columns]
-    parts = [estimate(main.cells[row, c], ranking.metric, base) for c, base in zip(ranking.columns, bases, strict=True)]
+    terms = [estimate(main.cells[row, c], ranking.metric, base) for c, base in zip(ranking.columns, bases, strict=True)]
     if ranking.mixes_units:
         weights /= ranking.block.abs().mean().replace(0, 1).to_numpy()
-    return pooled(parts, list(weights), [main.samples[column] for column in ranking.columns])
+    return pooled(terms, list(weights), [main.samples[column] for column in ranking.columns])
 
 
 def behind_the_best(main: Comparison, ranking: Ranking) -> pd.DataFrame:
@@ -98,8 +98,8 @@ def leaderboard(main: Comparison, ranking: Ranking, versus: Row) -> Table:
 def _for_the_page(main: Comparison, ranking: Ranking, versus: Row, kinds: list[str]) -> dict[str, object]:
     """A cell has its score, its difference from `versus`, and whether it diverged. JSON has null in place of NaN."""
 
-    def numbers(found: Estimate) -> list[float | None]:
-        return [None if np.isnan(each) else each for each in found]
+    def numbers(term: list[Estimate]) -> list[list[float | None]]:
+        return [[None if np.isnan(number) else number for number in each] for each in term]
 
     cells: dict[str, dict[str, dict[str, object]]] = {row.label: {} for row in main.rows}
     for (row, column), cell in main.cells.items():

@@ -93,14 +93,17 @@ def corrected_variance(values: np.ndarray, test_to_train: float) -> float:
     return float((1 / len(values) + test_to_train) * values.var(ddof=1))
 
 
-def pooled(estimates: Sequence[Estimate], weights: Sequence[float], samples: Sequence[int]) -> Estimate:
+def pooled(terms: Sequence[Sequence[Estimate]], weights: Sequence[float], samples: Sequence[int]) -> Estimate:
     """Their weighted sum, with Welch and Satterthwaite's degrees of freedom.
 
-    The errors of estimates from one of the `samples` are taken to go the same way. Others are independent.
+    A term is an estimate and then any further errors of it. The estimates from one of the `samples` are taken to err
+    the same way. All other errors are independent.
     """
-    values, variances, freedoms = np.array(estimates).T
+    values, variances, freedoms = np.array([term[0] for term in terms]).T
     groups = [np.equal(samples, sample) for sample in dict.fromkeys(samples)]
-    parts = np.array([(np.abs(weights) * np.sqrt(variances))[group].sum() ** 2 for group in groups])
-    fewest = np.array([freedoms[group].min() for group in groups])
+    errors = [((np.abs(weights) * np.sqrt(variances))[group].sum() ** 2, freedoms[group].min()) for group in groups]
+    for term, weight in zip(terms, weights, strict=True):
+        errors += [(weight**2 * further.variance, further.freedom) for further in term[1:]]
+    parts, fewest = np.array(errors).T
     freedom = parts.sum() ** 2 / (parts**2 / fewest).sum() if parts.sum() > 0 else 1
     return Estimate(float(values @ weights), float(parts.sum()), min(int(freedom + 1e-9), MOST_FREEDOM))

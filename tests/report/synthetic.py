@@ -197,6 +197,12 @@ def failed(record: Record, reason: str = "the loss is NaN") -> Record:
     return replace(record, error=reason, labels=[], probabilities=[], epoch=0, scores={}, history={}, seconds={})
 
 
+def erratic_seeds(datasets):
+    """ABMIL's seeds disagree and DSMIL's do not. Every dataset has the same test bags and results."""
+    records = seeds("abmil", 1, 0.9, 0.5) + seeds("dsmil", 0.5, 0.5, 0.5)
+    return [replace(r, dataset=replace(r.dataset, name=name)) for name in datasets for r in records]
+
+
 def seeds(model, *accuracies):
     """A seed for each of these accuracies, all on one test set."""
     firsts = [scored(model, "own", accuracy)[0] for accuracy in accuracies]

@@ -17,7 +17,18 @@ from mil_bench.report.render.tables import as_latex, as_markdown
 from mil_bench.report.sections.answer import answer
 from mil_bench.report.selection import select
 from report.reading import blank_figures, compile_latex, program, texts
-from report.synthetic import AWKWARD, SEVEN, cell, cells, failed, scored, tuned, with_outcomes, with_shortcut
+from report.synthetic import (
+    AWKWARD,
+    SEVEN,
+    cell,
+    cells,
+    erratic_seeds,
+    failed,
+    scored,
+    tuned,
+    with_outcomes,
+    with_shortcut,
+)
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -192,6 +203,16 @@ def test_the_leaderboard_of_random_choices_is_that_of_their_own_report(page_of):
         expected = answer(found, found.rankings[0]).leaderboard
         assert copied(page, part, "markdown") == as_markdown([expected])
         assert copied(page, part, "latex") == as_latex([replace(expected, name="")])
+
+
+def test_a_leaderboard_ranked_anew_counts_the_seeds_as_a_report_does(page_of):
+    records = erratic_seeds(["a", "b", "c"])
+    wikg = cell("wikg")[0].model
+    page = page_of(records + [replace(r, model=wikg) for r in records if r.model.name == "dsmil"], metrics=["acc"])
+    choose(page, ["ABMIL", "DSMIL"])
+    found = Context.of(records, ["acc"], None)
+    expected = answer(found, found.rankings[0]).leaderboard
+    assert copied(page, page.locator("#leaderboard-acc .part"), "markdown") == as_markdown([expected])
 
 
 def test_a_filter_keeps_the_sort_reaches_variants_and_withholds_what_it_would_make_untrue(page, study, monkeypatch):

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 
 from mil_bench.report.collect import collect
-from mil_bench.report.estimates import estimate, paired_difference
+from mil_bench.report.estimates import paired_difference
 from mil_bench.report.exports import scores
+from mil_bench.report.leaderboard import overall
 from mil_bench.report.notes import sentences
 from mil_bench.report.paper_table import interval_tables, score_table
 from mil_bench.report.reproduce import reproducing_config
 from mil_bench.report.sections import missing
+from mil_bench.report.sections.answer import differences
 from report import synthetic
 from report.reading import compile_latex, context, texts, words
 from report.synthetic import cell
@@ -78,13 +80,30 @@ def seeds_that_score(model, *accuracies):
     return found
 
 
+def lead_over_dsmil(datasets):
+    found = context(synthetic.erratic_seeds(datasets))
+    return overall(found.main, found.rankings[0], "ABMIL", less="DSMIL")
+
+
+def test_seeds_err_independently_on_datasets_that_share_their_test_bags():
+    one, four = lead_over_dsmil(["own"]), lead_over_dsmil(["own", "b", "c", "d"])
+    of_seeds = np.var([1, 0.9, 0.5], ddof=1) / 3
+    assert four.variance == pytest.approx(one.variance - of_seeds + of_seeds / 4) and four.freedom > one.freedom
+
+
+def test_the_forest_plot_of_one_test_set_has_the_tables_interval():
+    found = context(synthetic.erratic_seeds(["own"]), "dsmil")
+    (picture,), tabled = differences(found).pictures, paired_difference(*found.main.cells.values(), "acc")
+    assert tuple(picture.draw.args[0].loc["ABMIL"]) == pytest.approx((tabled.value, *tabled.ends))
+
+
 def test_a_difference_on_one_test_set_is_not_clear_if_the_seeds_disagree():
     rival = seeds_that_score("dsmil", 0.5, 0.5, 0.5)
     steady, erratic = seeds_that_score("abmil", 0.8, 0.8, 0.8), seeds_that_score("abmil", 1, 0.9, 0.5)
     clear, unclear = (paired_difference(each, rival, "acc") for each in (steady, erratic))
     assert clear.value == pytest.approx(unclear.value) and clear.bold and not unclear.bold
     low, high = unclear.ends
-    assert (high - low) / 2 == pytest.approx(estimate(erratic, "acc", rival).margin(), abs=0.03)
+    assert (high - low) / 2 == pytest.approx(lead_over_dsmil(["own"]).margin(), abs=0.03)
     assert paired_difference(rival, erratic, "acc").ends == pytest.approx((-high, -low))
 
 

@@ -60,7 +60,10 @@ def test_one_dataset_gets_corrected_intervals_and_no_p_value():
 def test_independent_estimates_are_pooled_as_welchs_test_pools_them():
     first, second = np.random.default_rng(0).normal(size=(2, 5)) * [[1], [3]]
     parts = [stats.Estimate(each.mean(), each.var(ddof=1) / 5, 4) for each in (first, second)]
-    found, welch = stats.pooled(parts, [1, -1], [0, 1]), scipy.stats.ttest_ind(first, second, equal_var=False)
+    found, welch = (
+        stats.pooled([[each] for each in parts], [1, -1], [0, 1]),
+        scipy.stats.ttest_ind(first, second, equal_var=False),
+    )
     assert found.value / math.sqrt(found.variance) == pytest.approx(welch.statistic)
     assert found.freedom == math.floor(welch.df)
     assert found.margin(10) == pytest.approx(scipy.stats.t.isf(0.0025, found.freedom) * math.sqrt(found.variance))

@@ -49,7 +49,10 @@ def section(context: Context) -> Section:
         [*(context.looks[row.label] for row in probes.rows), *references],
         len(probes.rows),
     )
-    about = "AUCs and intervals. A dot is filled only if its whole interval is above chance. A gap has no score."
+    about = (
+        "AUCs and intervals, which reflect the test bags and not the seeds. A dot is filled only if its whole interval "
+        "is above chance. A gap has no score."
+    )
     caption = figure_caption(probes, probes.columns, about, untuned, metric=METRIC)
     tables = [] if METRIC in context.metrics else [table]  # else the comparison has these scores
     return Section("Abilities", said(_DESIGN, untuned), tables, [Picture(table.name, table.title, caption, draw)])

@@ -9,6 +9,7 @@ from mil_bench.report import captions
 from mil_bench.report.cells import Comparison, Row
 from mil_bench.report.context import Context
 from mil_bench.report.document import Answer, Picture, Section, digits
+from mil_bench.report.estimates import paired_difference
 from mil_bench.report.figures.scores import forest
 from mil_bench.report.leaderboard import METHOD, behind_the_best, leaderboard, overall
 from mil_bench.report.notes import sentences
@@ -104,12 +105,20 @@ def differences(context: Context) -> Section:
     return Section(f"Differences from {context.versus.label}", pictures=pictures)
 
 
+def _tabled_ends(main: Comparison, ranking: Ranking, label: str, versus: str) -> tuple[float, float] | None:
+    """With one dataset, the interval that its table shows. On one test set, that is not a t interval."""
+    if len(ranking.columns) > 1:
+        return None
+    first, second = (main.cells[main.row(each), ranking.columns[0]] for each in (label, versus))
+    return paired_difference(first, second, ranking.metric).ends
+
+
 def _forest(context: Context, ranking: Ranking) -> Picture | None:
     main, versus = context.main, context.versus.label
     if versus not in ranking.order or len(ranking.order) < 2:
         return None
     gaps = {label: overall(main, ranking, label, versus) for label in ranking.order if label != versus}
-    ends = [(gap.value, *gap.ends) for gap in gaps.values()]
+    ends = [(gap.value, *(_tabled_ends(main, ranking, label, versus) or gap.ends)) for label, gap in gaps.items()]
     heading = ranking.heading + when(ranking.mixes_units, ", as a share of the models' mean")
     draw = partial(forest, pd.DataFrame(ends, list(gaps), ["value", "low", "high"]), heading, versus, context.looks)
     about = f"Each model less {versus} on the same folds, with its 95% interval, which allows for one comparison only."

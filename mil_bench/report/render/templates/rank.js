@@ -59,13 +59,18 @@ function rankAnew(part, choice) {
   const samples = block.map(({ label }) => new Map(data.ranking.samples).get(label));
   const weighted = (values) => settled(sum(values.map((value, place) => value * weights[place])));
   const parts = (model, field = "score", datasets = block) => datasets.map((d) => cells.get(model).get(d.label)[field]);
-  const scores = (model, datasets) => parts(model, "score", datasets).map(([value]) => value);
+  const scores = (model, datasets) => parts(model, "score", datasets).map(([[value]]) => value);
 
-  function pooled(estimates) {
+  function pooled(terms) {
+    const estimates = terms.map((term) => term?.[0]);
     if (estimates.some((each) => !each || each[1] === null)) return [];
     const groups = unique(samples).map((sample) => samples.flatMap((each, place) => (each === sample ? [place] : [])));
     const variances = groups.map((own) => sum(own.map((place) => Math.sqrt(estimates[place][1]) * weights[place])) ** 2);
     const fewest = groups.map((own) => Math.min(...own.map((place) => estimates[place][2])));
+    terms.forEach(([, ...further], place) => {
+      variances.push(...further.map(([, variance]) => weights[place] ** 2 * variance));
+      fewest.push(...further.map(([, , freedom]) => freedom));
+    });
     const freedom = sum(variances) ** 2 / sum(variances.map((each, index) => each ** 2 / fewest[index])) || 1;
     const quantile = quantiles[Math.min(Math.floor(freedom + 1e-9), quantiles.length) - 1];
     return [weighted(estimates.map(([value]) => value)), quantile * Math.sqrt(sum(variances))];
