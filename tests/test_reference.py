@@ -200,6 +200,13 @@ def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path, mon
     assert capsys.readouterr().err.count(", 0 to train") == 6
 
 
+@pytest.mark.parametrize("command", [[], ["time"], ["time", "--bag-sizes", "10"]])
+def test_no_run_makes_a_folder_that_would_hide_the_study(command, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main([*command, "--models", "meanmil", "--results", "./reference"]) == 2
+    assert "use --reuse reference" in capsys.readouterr().err and not (tmp_path / "reference").exists()
+
+
 def test_a_run_points_to_the_study_and_then_takes_it(data_dir, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("mil_bench.runner.local.run_locally", lambda *_: (outcome for outcome in ()))

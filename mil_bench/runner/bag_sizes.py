@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -115,7 +114,7 @@ def time_bag_sizes(
     specs: list[Spec], sizes: Sequence[int], settings: RunSettings, device: torch.device, step_limit: float
 ) -> list[Record]:
     """A record for each model at each size, with its cost or the reason why it has none. Always measures anew."""
-    folder = Path(settings.results)
+    folder = store.folder_to_write(settings.results)
     results = Results(folder, rerun={spec.info.spec for spec in specs})
     runner = Runner(results, LocalWorkers([device], 1, STEPS_TO_TIMEOUT * step_limit + SPARE_SECONDS))
     describe = partial(environment, workers=1)

@@ -126,7 +126,7 @@ def run(settings: RunSettings) -> list[Record]:
     dict from names to dicts, each with a `path` and its own reading flags, `splits` or `test`.
     Raises InputError, before any training, for whatever the user must put right.
     """
-    folders = [Path(settings.results), *map(store.results_folder, settings.reuse)]
+    folders = [store.folder_to_write(settings.results), *map(store.results_folder, settings.reuse)]
     for file in settings.plugin:
         registry.load_plugin(Path(file))
     specs = parse_specs(settings.models, settings.rules, settings.given_of(Training))

@@ -1,7 +1,6 @@
 """Clean times: the start of each model's first fold, with one worker alone on the device and warmed up."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
@@ -13,6 +12,7 @@ from mil_bench.runner.plan import plan
 from mil_bench.runner.results import Results
 from mil_bench.runner.runner import Runner
 from mil_bench.settings.run import RunSettings
+from mil_bench.store.folder import folder_to_write
 from mil_bench.store.record import Purpose, Record
 from mil_bench.training.devices import CPU, hardware
 from mil_bench.training.specs import Spec
@@ -35,6 +35,6 @@ def time_models(
 ) -> list[Record]:
     """Always measures anew. The recipe keeps its length, so work outside epochs is that of a whole fold."""
     labels = {spec.under(dataset.task).info.spec for spec in specs for dataset in datasets}
-    results = Results(Path(settings.results), rerun=labels)
+    results = Results(folder_to_write(settings.results), rerun=labels)
     cells = (_timing(cell, device, epochs) for cell in plan(datasets, specs, settings))
     return Runner(results, LocalWorkers([device], 1)).train(cells, "timings")

@@ -27,14 +27,28 @@ _LONGEST_LINE = 2**28
 log = logging.getLogger(__name__)
 
 
-def results_folder(name: str | PathLike[str]) -> Path:
+def _means_the_study(name: str | PathLike[str]) -> bool:
     """`reference` is the study in the package, unless a folder of results has that name."""
-    path = Path(name).expanduser()
-    if str(name).lower() == "reference" and not any([*path.rglob(_FOLDS), *path.rglob(f"*{PACK}")]):
+    return str(name).lower() == "reference" and not any([*Path(name).rglob(_FOLDS), *Path(name).rglob(f"*{PACK}")])
+
+
+def results_folder(name: str | PathLike[str]) -> Path:
+    """The folder to read."""
+    if _means_the_study(name):
         return REFERENCE
+    path = Path(name).expanduser()
     if not path.is_dir():
         raise InputError(f"There is no results folder {path}.")
     return path
+
+
+def folder_to_write(name: str | PathLike[str]) -> Path:
+    if _means_the_study(Path(name)):
+        raise InputError(
+            "Results in a folder named reference would hide the study in the package. Give --results another name. "
+            "To take the study's folds, use --reuse reference."
+        )
+    return Path(name)
 
 
 def record_path(folder: Path, record: Record) -> Path:
