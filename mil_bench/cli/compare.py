@@ -45,4 +45,5 @@ def _compare(args: argparse.Namespace) -> int:
     if not status and "datasets" not in given:
         print(f"\nNext, the paper's 13 Newsgroups sets (hours):  {arguments.program()} --datasets news --models all")
         print(f"Or one of them (minutes):  {arguments.program()} --datasets news.aa --models {PROPOSED} classical")
+        print("Add --reuse reference to either, to take the folds that come with the package.")
     return status

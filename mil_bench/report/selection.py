@@ -16,7 +16,7 @@ from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.record import ModelInfo, Record
 
 IMBALANCE = 0.65
-_ONLY_STORED = "A report knows only the stored results."
+_ONLY_STORED = "A report knows only the folders of --results; the study in the package is `reference`."
 
 
 def select(
@@ -95,7 +95,7 @@ def find_model(asked: str, stored: Sequence[ModelInfo], flag: str = "") -> list[
     wanted = {plain_name(key): {value, *split_outside_brackets(value, "/")} for key, _, value in pairs}
     found = [model for model in family if _has(model, wanted)] or ([] if wanted else family)
     if not found:
-        hint = f"{flag} takes one of the models that are compared." if flag else _ONLY_STORED
+        hint = f"{flag} takes one of the models that are compared; see --models." if flag else _ONLY_STORED
         raise unknown("model", asked, [model.spec for model in stored], hint)
     return found
 
@@ -150,4 +150,6 @@ def _datasets(asked: str, records: Sequence[Record]) -> set[str]:
         return found
     if plain_name(asked) in groups:
         raise InputError(f"The results hold no dataset of the group {asked!r}. They hold {', '.join(sorted(names))}.")
+    if asked.lower() in listings.catalogue():
+        raise InputError(f"The results hold no folds on {asked}. {_ONLY_STORED}")
     raise unknown("dataset", asked, sorted(names | groups.keys()), _ONLY_STORED)

@@ -53,7 +53,11 @@ NOISY = [0.5, 0.95, 0.6, 0.9, 0.7]
         ({"dsmil": NOISY, "wikg": [0.75]}, ["fox"], "about 0.226 (0.000 to 0.451, by model)"),
         ({"dsmil": [0.8]}, SEVEN, "cannot be told apart. The differences are the same in every fold"),
         ({"wikg": [0.75], "dsmil": NOISY}, ["fox"], "ABMIL (0.800) and DSMIL (0.730) cannot be told apart"),
-        ({f"m{n}": NOISY for n in range(5)} | {"wikg": [0.6]}, ["fox"], "best mean, and the group is all but WiKG."),
+        (
+            {f"m{n}": NOISY for n in range(5)} | {"wikg": [0.6]},
+            ["fox"],
+            "best mean, and only WiKG is clearly behind.",
+        ),
     ],
 )
 def test_a_single_leader_is_named_only_where_there_is_one(others, datasets, words):
@@ -139,6 +143,17 @@ def test_tables_part_by_family_and_explain_their_codes():
 
 def test_no_zero_is_negative():
     assert [number(-1e-5).text, with_interval(-1e-9, (-1e-4, 0.1), "+.3f").text] == ["0.000", "+0.000 [+0.000, +0.100]"]
+
+
+def test_the_methods_give_the_networks_recipe_and_survivals_loss():
+    records = cell() + cell("dsmil", overrides={"lr": 0.01}) + cell("mind", overrides={"lr": 5})  # MInD takes no steps
+    recipe = (
+        "with an epoch count of 30, a batch size of 8, a learning rate of 0.001 to 0.01 and a weight decay of 1e-05."
+    )
+    assert f"For classification, networks used AdamW, {recipe}" in methods.paragraph(context(records).main)
+    records = [replace(r, settings={**r.settings, "survival_loss": "cox"}) for r in with_outcomes(records, "survival")]
+    text = methods.paragraph(Context.of(records, ["cindex"], None).main)
+    assert f"For survival, networks used AdamW on Cox's loss, {recipe} The C-index is Harrell's" in text
 
 
 def test_the_methods_give_the_protocol_grouping_budget_and_versions():

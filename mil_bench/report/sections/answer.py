@@ -63,8 +63,10 @@ def _standing(behind: pd.DataFrame, ranking: Ranking, versus: str) -> list[str]:
     else:
         found = [f"No one model leads in {heading}: {len(tied)} of {len(behind)} cannot be told from the best."]
         rest = [label for label in others if label not in tied]
-        group = f"all but {with_and(rest)}" if len(rest) < len(tied) else with_and(tied)
-        found.append(f"{scored(best)} has the best mean" + when(rest, f", and the group is {group}") + ".")
+        group = f"its peers are {with_and(tied[1:])}"
+        if len(rest) < len(tied):
+            group = f"only {with_and(rest)} {'are' if rest[1:] else 'is'} clearly behind"
+        found.append(f"{scored(best)} has the best mean" + when(rest, f", and {group}") + ".")
     if versus in set(others) - set(tied):
         found.append(f"{scored(versus)} is clearly behind, in place {others.index(versus) + 2}.")
     return found

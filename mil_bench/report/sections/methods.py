@@ -8,6 +8,7 @@ from mil_bench.report.bibliography import Bibliography, has_clinical_labels
 from mil_bench.report.cells import Cell, Column, Comparison
 from mil_bench.report.context import Context
 from mil_bench.report.document import Section
+from mil_bench.report.exports import epoch_ms
 from mil_bench.report.grouping import grouped
 from mil_bench.report.prose import count, joined, listed, said, when, with_and
 from mil_bench.report.render.escape import latex, markdown
@@ -23,6 +24,8 @@ _FLAGS = {
     "patience": "early stopping with a patience of {}",
     "class_weights": "{} class weights",
 }
+_OPTIMISERS = {"adam": "Adam", "adamw": "AdamW"}
+_LOSSES = {"cox": "Cox's loss", "hazards": "the likelihood of discrete hazards"}
 _MOST_CLASSES = 10  # more are only counted
 
 
@@ -132,6 +135,32 @@ def _cohorts(main: Comparison, every_size: Comparison) -> list[str]:
     return sentences
 
 
+def _span(records: Sequence[Record], setting: str) -> str:
+    """As in "30", or "30 to 100" where the records differ."""
+    values = [record.settings[setting] for record in records]
+    return " to ".join(dict.fromkeys(f"{value:g}" for value in (min(values), max(values))))
+
+
+def _recipes(records: Sequence[Record]) -> list[str]:
+    """For each task, how the networks were trained."""
+    sentences = []
+    by_task = grouped((record for record in records if epoch_ms([record])), lambda record: record.dataset.task)
+    for task, own in sorted(by_task.items()):
+        optimisers = " or ".join(sorted({_OPTIMISERS[record.settings["optimizer"]] for record in own}))
+        losses = " or ".join(
+            sorted(said(*{_LOSSES.get(record.settings.get("survival_loss", ""), "") for record in own}))
+        )
+        rates = f", a learning rate of {_span(own, 'lr')} and a weight decay of {_span(own, 'weight_decay')}"
+        sentences.append(
+            f"For {task}, networks used {optimisers}{when(losses, f' on {losses}')}, with an epoch count of "
+            f"{_span(own, 'epochs')}, a batch size of {_span(own, 'batch_size')}{rates}"
+            f"{when(any(record.tuning for record in own), ' before tuning')}."
+        )
+    if any(record.dataset.task == "survival" for record in records):
+        sentences.append("The C-index is Harrell's, computed in each fold.")
+    return sentences
+
+
 def _tcga_sources(columns: Sequence[Column]) -> list[str]:
     """Where the features and labels of the TCGA tasks and of the probes come from."""
     features = "HIPT's features (Chen et al., 2022)"
@@ -168,13 +197,15 @@ def paragraph(comparison: Comparison, every_size: Comparison | None = None) -> s
     every_size = every_size or main
     records = [record for cell in main.cells.values() for record in cell.records]
     protocols = [protocol for name, protocol in PROTOCOLS.items() if any(r.protocol == name for r in records)]
-    families = [f"{len(found)} {group}" for group, found in grouped(main.columns, lambda c: c.group).items()]
+    groups = grouped(main.columns, lambda column: column.group)
+    families = [when(len(groups) > 1, f"{len(found)} ") + group for group, found in groups.items()]
     extent = f"{count(len({row.model.spec for row in main.rows}), 'model')} on {count(len(main.columns), 'dataset')}"
     extent += when(any(column.listed for column in main.columns), f" ({', '.join(families)})")
     names = " or ".join(protocol.name for protocol in protocols)
     sentences = [f"We compared {extent} with MIL Bench, under its protocol {names}."]
     sentences += _tcga_sources(main.columns)
     sentences += [*_cohorts(main, every_size), *_externals(comparison), *cohorts.overlaps(comparison)]
+    sentences += _recipes(records)
     as_published = any(PROTOCOLS[record.protocol].as_published and record.dataset.classes for record in records)
     sentences.append(when(as_published, captions.AUC_FROM_LABELS))
     sentences.append(when(any("train_size" in row.overrides for row in every_size.rows), NESTING))
