@@ -10,11 +10,13 @@ from mil_bench.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
 MANUAL = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-SLIDE_TASKS = "tcga.lung tcga.kidney tcga.brca tcga.tp53"
+SUBTYPES = "tcga.lung tcga.kidney tcga.brca"
+SLIDE_TASKS = f"{SUBTYPES} tcga.tp53"
 # Each report's folder and flags. They are apart, as a mean over such different data would answer no question.
 REPORTS = {
     "reference": "--datasets paper",
     "slides": f"--datasets {SLIDE_TASKS} tcga.os --models slides --versus abmil --metrics auc acc f1 cindex",
+    "subtypes": f"--datasets {SUBTYPES} --versus abmil --metrics auc acc f1",
     "types": "--datasets tcga.type --versus abmil --metrics acc auc f1",  # its AUCs are too close to 1 to lead
     "probes": "--datasets probes --protocol tuned --versus abmil --metrics auc",
 }

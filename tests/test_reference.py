@@ -55,7 +55,8 @@ def reports(tmp_path_factory):
 def test_every_stored_cell_is_whole(records):
     lines = sum(lzma.decompress(path.read_bytes()).count(b"\n") for path in RESULTS.rglob("*.xz"))
     assert len(records) + len(load_timings([RESULTS])) == lines > 0  # none is damaged
-    assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 15e6 and RESULTS.resolve() == REFERENCE.resolve()
+    assert sum(path.stat().st_size for path in REFERENCE.rglob("*")) < 20e6  # so that the wheel stays under 25 MB
+    assert RESULTS.resolve() == REFERENCE.resolve()
     assert not [record for record in records if record.error]
     cells = grouped(records, lambda record: (record.dataset.name, record.model.spec, record.protocol, record.repeat))
     for name, cell in cells.items():
@@ -145,6 +146,16 @@ def test_the_manual_bounds_the_lead_over_abmil_and_linear_on_slides(reports, tmp
             leads.append((difference + margin).max())
         figures = [scores.max(), scores["ABMIL"], scores["Linear"], *leads]
         assert shown == [scores.idxmax(), *(f"{figure:.3f}" for figure in figures)]
+
+
+def test_the_manual_shows_the_scores_on_the_subtypes(reports):
+    manual = " ".join((ROOT / "docs/results.md").read_text().split())
+    board = pd.read_csv(reports / "subtypes/fair/tables/leaderboard-auc.csv", index_col=0)
+    scores, gap, margin = board["AUC"], board["Less ABMIL"], board["Less ABMIL margin"]
+    assert (
+        f"have {len(board)} models, and `{scores.idxmax().lower()}` has the best mean AUC, {scores.max():.3f}" in manual
+    )
+    assert (gap - margin).max() < 0 and f"lead over ABMIL of more than {(gap + margin).max():.3f}" in manual
 
 
 def test_the_manual_shows_the_scores_on_the_cancer_types(reports):
