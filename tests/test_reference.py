@@ -210,6 +210,21 @@ def test_each_default_is_the_winner_of_the_stored_search(data_dir, tmp_path, mon
     assert capsys.readouterr().err.count(", 0 to train") == 6
 
 
+@pytest.mark.parametrize("fault", ["none", "other probabilities", "other key"])
+def test_a_stored_fold_that_is_not_found_again_fails_its_check(fault, records, data_dir, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import stored_folds
+
+    first, *rest = (r for r in records if (r.protocol, r.model.spec, r.dataset.name) == ("fair", "meanmil", "tiger"))
+    first = {
+        "none": first,
+        "other probabilities": replace(first, probabilities=[row[::-1] for row in first.probabilities]),
+        "other key": replace(first, key="0" * len(first.key)),
+    }[fault]
+    monkeypatch.setattr(stored_folds, "same_processor", lambda record: record is first)
+    assert stored_folds.retrained([first, *rest]).disagrees == (fault != "none")
+
+
 @pytest.mark.parametrize("command", [[], ["time"], ["time", "--bag-sizes", "10"]])
 def test_no_run_makes_a_folder_that_would_hide_the_study(command, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)

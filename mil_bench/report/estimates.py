@@ -8,7 +8,7 @@ from mil_bench.metrics import withheld
 from mil_bench.report.bootstrap import bounds, resampled
 from mil_bench.report.cells import Cell, mean
 from mil_bench.report.document import ABSENT, WITHHELD, Entry, with_interval, with_margin
-from mil_bench.report.stats import MOST_FREEDOM, Estimate, corrected_variance, pooled
+from mil_bench.report.stats import MOST_FREEDOM, Estimate, Term, corrected_variance, pooled
 
 METHODS = (
     "the corrected resampled t-test, or on one test set a bootstrap (for a difference, widened by any seeds' spread)"
@@ -32,28 +32,29 @@ def _draws(cell: Cell, metric: str, less: Cell | None) -> np.ndarray:
     return resampled(cell, metric) - (resampled(less, metric) if less else 0)
 
 
-def estimate(cell: Cell, metric: str, less: Cell | None = None) -> list[Estimate]:
-    """A whole cell's score, or its difference from another's, as a term for `pooled`. An unknown variance is NaN.
+def estimate(cell: Cell, metric: str, less: Cell | None = None) -> Term:
+    """A whole cell's score, or its difference from another's. An unknown variance is NaN.
 
-    On one test set, the estimate holds the luck of the test bags. That of each side's seeds follows it.
+    On one test set, the estimate holds the luck of the test bags alone.
     """
     if less and _unpaired(cell, less):
-        return [Estimate(mean(cell.scores(metric)) - mean(less.scores(metric)), np.nan, 1)]
+        return Term(Estimate(mean(cell.scores(metric)) - mean(less.scores(metric)), np.nan, 1))
     values = cell.by_fold(lambda record: cell.score(record, metric))
     if less:
         values = values - less.by_fold(lambda record: less.score(record, metric))
     values = values[~np.isnan(values)]
     if cell.has_one_test_set and len(values):
         draws = _draws(cell, metric, less)
-        term = [Estimate(mean(values), np.nan if np.isnan(draws).all() else float(np.nanvar(draws)), MOST_FREEDOM)]
+        variance = np.nan if np.isnan(draws).all() else float(np.nanvar(draws))
+        seeds = []
         for side in filter(None, (cell, less)):
             if spread := side.seed_spread(metric):
-                term.append(Estimate(0, spread**2 / side.seeds, side.seeds - 1))
-        return term
+                seeds.append(Estimate(0, spread**2 / side.seeds, side.seeds - 1))
+        return Term(Estimate(mean(values), variance, MOST_FREEDOM), seeds)
     if len(values) < 2:
-        return [Estimate(mean(values), np.nan, 1)]
+        return Term(Estimate(mean(values), np.nan, 1))
     ratio = sum(len(record.test) for record in cell.records) / sum(record.train_size for record in cell.records)
-    return [Estimate(mean(values), corrected_variance(values, ratio), len(values) - 1)]
+    return Term(Estimate(mean(values), corrected_variance(values, ratio), len(values) - 1))
 
 
 def with_its_interval(cell: Cell, metric: str, style: str, less: Cell | None = None) -> Entry:
@@ -61,10 +62,11 @@ def with_its_interval(cell: Cell, metric: str, style: str, less: Cell | None = N
 
     A score has its seeds' spread printed beside it. A difference has not, so its interval is widened by theirs.
     """
-    found, *seeds = term = estimate(cell, metric, less)
+    term = estimate(cell, metric, less)
+    found = term.estimate
     if cell.has_one_test_set and not np.isnan(found.value):
         ends = bounds(_draws(cell, metric, less))
-        if ends and less and seeds:
+        if ends and less and term.seeds:
             added = pooled([term], [1], [0]).margin() - found.margin()
             ends = ends[0] - added, ends[1] + added
         return with_interval(found.value + 0.0, ends, style)

@@ -15,7 +15,7 @@ from mil_bench.report.prose import when
 from mil_bench.report.ranking import LEFT_OUT, Ranking, labels_by
 from mil_bench.report.references import DIVERGED, cautions, meanings
 from mil_bench.report.scores import best_of, by_row, legend, noting, problems, with_marks
-from mil_bench.report.stats import MOST_FREEDOM, Estimate, pooled
+from mil_bench.report.stats import MOST_FREEDOM, Estimate, Term, pooled
 
 METHOD = "Each family of datasets counts alike. The 95% intervals hold for these datasets alone."
 
@@ -98,8 +98,8 @@ def leaderboard(main: Comparison, ranking: Ranking, versus: Row) -> Table:
 def _for_the_page(main: Comparison, ranking: Ranking, versus: Row, kinds: list[str]) -> dict[str, object]:
     """A cell has its score, its difference from `versus`, and whether it diverged. JSON has null in place of NaN."""
 
-    def numbers(term: list[Estimate]) -> list[list[float | None]]:
-        return [[None if np.isnan(number) else number for number in each] for each in term]
+    def numbers(term: Term) -> list[list[float | None]]:
+        return [[None if np.isnan(number) else number for number in each] for each in (term.estimate, *term.seeds)]
 
     cells: dict[str, dict[str, dict[str, object]]] = {row.label: {} for row in main.rows}
     for (row, column), cell in main.cells.items():

@@ -88,22 +88,28 @@ class Estimate(NamedTuple):
         return self.value - self.margin(), self.value + self.margin()
 
 
+class Term(NamedTuple):
+    """One dataset's part in a mean over several."""
+
+    estimate: Estimate
+    seeds: Sequence[Estimate] = ()  # the luck of each side's seeds, where the estimate leaves it out
+
+
 def corrected_variance(values: np.ndarray, test_to_train: float) -> float:
     """The variance of the mean of two or more folds whose training sets overlap."""
     return float((1 / len(values) + test_to_train) * values.var(ddof=1))
 
 
-def pooled(terms: Sequence[Sequence[Estimate]], weights: Sequence[float], samples: Sequence[int]) -> Estimate:
+def pooled(terms: Sequence[Term], weights: Sequence[float], samples: Sequence[int]) -> Estimate:
     """Their weighted sum, with Welch and Satterthwaite's degrees of freedom.
 
-    A term is an estimate and then any further errors of it. The estimates from one of the `samples` are taken to err
-    the same way. All other errors are independent.
+    The estimates from one of the `samples` are taken to err the same way. All other errors are independent.
     """
-    values, variances, freedoms = np.array([term[0] for term in terms]).T
+    values, variances, freedoms = np.array([term.estimate for term in terms]).T
     groups = [np.equal(samples, sample) for sample in dict.fromkeys(samples)]
     errors = [((np.abs(weights) * np.sqrt(variances))[group].sum() ** 2, freedoms[group].min()) for group in groups]
     for term, weight in zip(terms, weights, strict=True):
-        errors += [(weight**2 * further.variance, further.freedom) for further in term[1:]]
+        errors += [(weight**2 * luck.variance, luck.freedom) for luck in term.seeds]
     parts, fewest = np.array(errors).T
     freedom = parts.sum() ** 2 / (parts**2 / fewest).sum() if parts.sum() > 0 else 1
     return Estimate(float(values @ weights), float(parts.sum()), min(int(freedom + 1e-9), MOST_FREEDOM))

@@ -58,6 +58,11 @@ NOISY = [0.5, 0.95, 0.6, 0.9, 0.7]
             ["fox"],
             "best mean, and only WiKG is clearly behind.",
         ),
+        (
+            {f"m{n}": NOISY for n in range(5)} | {f"weak{n}": [0.6] for n in range(6)},
+            ["fox"],
+            "best mean, and its peers are m0, m1, m2, m3 and m4.",
+        ),
     ],
 )
 def test_a_single_leader_is_named_only_where_there_is_one(others, datasets, words):

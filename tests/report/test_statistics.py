@@ -61,7 +61,7 @@ def test_independent_estimates_are_pooled_as_welchs_test_pools_them():
     first, second = np.random.default_rng(0).normal(size=(2, 5)) * [[1], [3]]
     parts = [stats.Estimate(each.mean(), each.var(ddof=1) / 5, 4) for each in (first, second)]
     found, welch = (
-        stats.pooled([[each] for each in parts], [1, -1], [0, 1]),
+        stats.pooled([stats.Term(each) for each in parts], [1, -1], [0, 1]),
         scipy.stats.ttest_ind(first, second, equal_var=False),
     )
     assert found.value / math.sqrt(found.variance) == pytest.approx(welch.statistic)
