@@ -6,6 +6,7 @@ import re
 import runpy
 import shutil
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -222,13 +223,17 @@ def test_a_stored_fold_that_is_not_found_again_fails_its_check(fault, records, d
         "other key": replace(first, key="0" * len(first.key)),
     }[fault]
     monkeypatch.setattr(stored_folds, "same_processor", lambda record: record is first)
-    assert stored_folds.retrained([first, *rest]).disagrees == (fault != "none")
+    monkeypatch.setattr(mil_bench, "load_results", lambda folder: [first, *rest])
+    monkeypatch.setattr(sys, "argv", ["stored_folds.py", "--models", "meanmil", "--datasets", "tiger"])
+    with nullcontext() if fault == "none" else pytest.raises(SystemExit, match="meanmil on tiger"):
+        stored_folds.main()
 
 
 @pytest.mark.parametrize("command", [[], ["time"], ["time", "--bag-sizes", "10"]])
-def test_no_run_makes_a_folder_that_would_hide_the_study(command, tmp_path, capsys, monkeypatch):
+@pytest.mark.parametrize("folder", ["./reference", "reference/first", "{here}/reference"])
+def test_no_run_makes_a_folder_that_would_hide_the_study(command, folder, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert main([*command, "--models", "meanmil", "--results", "./reference"]) == 2
+    assert main([*command, "--models", "meanmil", "--results", folder.format(here=tmp_path)]) == 2
     assert "use --reuse reference" in capsys.readouterr().err and not (tmp_path / "reference").exists()
 
 

@@ -16,7 +16,7 @@ from mil_bench.settings.protocols import PROTOCOLS
 from mil_bench.store.record import ModelInfo, Record
 
 IMBALANCE = 0.65
-_ONLY_STORED = "A report knows only the folders of --results; the study in the package is `reference`."
+_ONLY_STORED = "A report knows only the folders of --results, where `reference` names the study in the package."
 
 
 def select(

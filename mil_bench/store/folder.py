@@ -43,7 +43,7 @@ def results_folder(name: str | PathLike[str]) -> Path:
 
 
 def folder_to_write(name: str | PathLike[str]) -> Path:
-    if _means_the_study(Path(name)):
+    if Path(name).resolve().is_relative_to(Path("reference").resolve()) and _means_the_study("reference"):
         raise InputError(
             "Results in a folder named reference would hide the study in the package. Give --results another name. "
             "To take the study's folds, use --reuse reference."
