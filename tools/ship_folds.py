@@ -3,7 +3,7 @@
     python tools/ship_folds.py [FOLDER] [--models NAME ...]
 
 A cell replaces an older version of itself. One with a failed or missing fold stays behind. So do the fits of a search,
-models of your own, and runs with flags such as --epochs. Run `make report` afterwards.
+models and datasets of your own, and runs with flags such as --epochs. Run `make report` afterwards.
 """
 
 import argparse
@@ -20,7 +20,7 @@ def is_whole(cell: list[Record]) -> bool:
 
 
 def is_standard(record: Record) -> bool:
-    return record.model.built_in and not record.overrides
+    return record.model.built_in and record.dataset.domain != "own" and not record.overrides
 
 
 def age(record: Record) -> tuple[int, str]:
@@ -33,9 +33,9 @@ def ship(records: list[Record], study: Path) -> int:
     shipped = FolderIndex(study)
     new = []
     for versions in grouped(filter(is_standard, records), lambda record: (record.protocol, record.owner)).values():
-        latest = max([*versions, *shipped.rivals(versions[0])], key=age)
+        latest = max(versions, key=age)
         cell = [record for record in versions if record.key == latest.key]
-        if cell and is_whole(cell):
+        if is_whole(cell) and all(age(rival) <= age(latest) for rival in shipped.rivals(latest)):
             new += [record for record in cell if not shipped.find(record)]
     replaced = {old.place: old for record in new for old in shipped.rivals(record)}
     for record in new:
