@@ -83,7 +83,8 @@ def cell(
     settings = {"protocol": protocol, "folds": 5, "seed": 3407, "select": "test" if protocol == "paper" else "last"}
     settings |= {"epochs": 30, "max_instances": None, "own_splits": False, **overrides}
     key = digest([model, options, revision, dataset, data.fingerprint, settings])
-    settings = {"batch_size": 8, "lr": 1e-3, "weight_decay": 1e-5, "optimizer": "adamw", **settings}
+    recipe = {"batch_size": 8, "lr": 1e-3, "weight_decay": 1e-5, "optimizer": "adamw", "schedule": "cosine"}
+    settings = {**recipe, **settings}
     skill = generator(model).uniform(0.2, 1.2) + generator(dataset).uniform(0, 0.4) if skill is None else skill
     speed = 10 ** (generator(model, "ms").uniform(1, 3) + generator(domain).uniform(0, 1))
     classical = NAMES.get(model) in CLASSICAL.split()

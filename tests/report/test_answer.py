@@ -153,12 +153,23 @@ def test_no_zero_is_negative():
 def test_the_methods_give_the_networks_recipe_and_survivals_loss():
     records = cell() + cell("dsmil", overrides={"lr": 0.01}) + cell("mind", overrides={"lr": 5})  # MInD takes no steps
     recipe = (
-        "with an epoch count of 30, a batch size of 8, a learning rate of 0.001 to 0.01 and a weight decay of 1e-05."
+        "30 epochs, batches of 8 bags, a weight decay of 1e-05 and a cosine decay of the rate. "
+        "The base learning rate was 0.001 to 0.01."
     )
     assert f"For classification, networks used AdamW, {recipe}" in methods.paragraph(context(records).main)
     records = [replace(r, settings={**r.settings, "survival_loss": "cox"}) for r in with_outcomes(records, "survival")]
     text = methods.paragraph(Context.of(records, ["cindex"], None).main)
     assert f"For survival, networks used AdamW on Cox's loss, {recipe} The C-index is Harrell's" in text
+
+
+def test_the_methods_name_the_models_that_depart_from_the_usual_recipe():
+    own = {("baggraph", "fox"): {"optimizer": "adam", "schedule": "constant"}, ("dsmil", "fox"): {"warmup": 0.05}}
+    records = cells(["abmil", "dsmil"], ["fox", "musk1"]) + cell("baggraph", "fox")
+    records = [replace(r, settings=r.settings | own.get((r.model.name, r.dataset.name), {})) for r in records]
+    text = methods.paragraph(context(records).main)
+    assert "networks used AdamW, 30 epochs, batches of 8 bags," in text
+    assert "BagGraph instead used Adam, its own batching and a constant rate." in text
+    assert "DSMIL (on some datasets) instead used a cosine decay of the rate with a warm-up over 5% of" in text
 
 
 def test_the_methods_give_the_protocol_grouping_budget_and_versions():

@@ -97,6 +97,13 @@ def test_the_forest_plot_of_one_test_set_has_the_tables_interval():
     assert tuple(picture.draw.args[0].loc["ABMIL"]) == pytest.approx((tabled.value, *tabled.ends))
 
 
+def test_the_forest_plot_has_the_leaderboards_interval_where_one_of_two_datasets_is_ranked():
+    lone = [replace(r, dataset=replace(r.dataset, name="other")) for r in synthetic.cell("abmil", "own")]
+    found = context(synthetic.erratic_seeds(["own"]) + lone, "dsmil")
+    (picture,), gap = differences(found).pictures, lead_over_dsmil(["own"])
+    assert tuple(picture.draw.args[0].loc["ABMIL"]) == pytest.approx((gap.value, *gap.ends))
+
+
 def test_a_difference_on_one_test_set_is_not_clear_if_the_seeds_disagree():
     rival = seeds_that_score("dsmil", 0.5, 0.5, 0.5)
     steady, erratic = seeds_that_score("abmil", 0.8, 0.8, 0.8), seeds_that_score("abmil", 1, 0.9, 0.5)

@@ -109,7 +109,7 @@ def differences(context: Context) -> Section:
 
 def _tabled_ends(main: Comparison, ranking: Ranking, label: str, versus: str) -> tuple[float, float] | None:
     """With one dataset, the interval that its table shows. On one test set, that is not a t interval."""
-    if len(ranking.columns) > 1:
+    if len(main.columns) > 1:
         return None
     first, second = (main.cells[main.row(each), ranking.columns[0]] for each in (label, versus))
     return paired_difference(first, second, ranking.metric).ends

@@ -1,5 +1,6 @@
 """A paragraph for a paper's methods, and the references that it needs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,11 @@ _FLAGS = {
     "class_weights": "{} class weights",
 }
 _OPTIMISERS = {"adam": "Adam", "adamw": "AdamW"}
+_SCHEDULES = {
+    "cosine": "a cosine decay of the rate",
+    "steps": "a rate that falls in steps",
+    "constant": "a constant rate",
+}
 _LOSSES = {"cox": "Cox's loss", "hazards": "the likelihood of discrete hazards"}
 _MOST_CLASSES = 10  # more are only counted
 
@@ -135,28 +141,42 @@ def _cohorts(main: Comparison, every_size: Comparison) -> list[str]:
     return sentences
 
 
-def _span(records: Sequence[Record], setting: str) -> str:
-    """As in "30", or "30 to 100" where the records differ."""
-    values = [record.settings[setting] for record in records]
-    return " to ".join(dict.fromkeys(f"{value:g}" for value in (min(values), max(values))))
+def _recipe(record: Record) -> tuple[str, ...]:
+    """A phrase for each part of a network's recipe, but for the rate, which is each model's own."""
+    settings = record.settings
+    loss, warmup = _LOSSES.get(settings.get("survival_loss", "")), settings.get("warmup", 0)
+    return (
+        _OPTIMISERS[settings["optimizer"]] + when(loss, f" on {loss}"),
+        count(settings["epochs"], "epoch"),
+        # A step of a transductive model may hold all bags, whatever the batch size.
+        "its own batching" if record.model.transductive else f"batches of {count(settings['batch_size'], 'bag')}",
+        f"a weight decay of {settings['weight_decay']:g}",
+        _SCHEDULES[settings["schedule"]] + when(warmup, f" with a warm-up over {100 * warmup:g}% of the steps"),
+    )
 
 
-def _recipes(records: Sequence[Record]) -> list[str]:
+def _recipes(task: str, networks: Sequence[tuple[str, Record]]) -> list[str]:
+    """The commonest recipe of a task, and how the other rows depart from it. A record comes with its row's label."""
+    by_recipe = grouped(networks, lambda network: _recipe(network[1]))
+    usual, *others = sorted(by_recipe, key=lambda recipe: (-len(by_recipe[recipe]), recipe))
+    sentences = [f"For {task}, networks used {with_and(usual)}."]
+    cells = Counter(label for label, _ in networks)
+    for recipe in others:
+        own = Counter(label for label, _ in by_recipe[recipe])
+        names = with_and(label + when(own[label] < cells[label], " (on some datasets)") for label in sorted(own))
+        sentences.append(f"{names} instead used {with_and(part for part in recipe if part not in usual)}.")
+    rates = [record.settings["lr"] for _, record in networks]
+    span = f"{min(rates):g}" + when(min(rates) < max(rates), f" to {max(rates):g}")
+    tuned = when(any(record.tuning for _, record in networks), " These are the settings before tuning.")
+    return [*sentences, f"The base learning rate was {span}.{tuned}"]
+
+
+def _training(main: Comparison) -> list[str]:
     """For each task, how the networks were trained."""
-    sentences = []
-    by_task = grouped((record for record in records if epoch_ms([record])), lambda record: record.dataset.task)
-    for task, own in sorted(by_task.items()):
-        optimisers = " or ".join(sorted({_OPTIMISERS[record.settings["optimizer"]] for record in own}))
-        losses = " or ".join(
-            sorted(said(*{_LOSSES.get(record.settings.get("survival_loss", ""), "") for record in own}))
-        )
-        rates = f", a learning rate of {_span(own, 'lr')} and a weight decay of {_span(own, 'weight_decay')}"
-        sentences.append(
-            f"For {task}, networks used {optimisers}{when(losses, f' on {losses}')}, with an epoch count of "
-            f"{_span(own, 'epochs')}, a batch size of {_span(own, 'batch_size')}{rates}"
-            f"{when(any(record.tuning for record in own), ' before tuning')}."
-        )
-    if any(record.dataset.task == "survival" for record in records):
+    networks = [(row.label, cell.finished[0]) for (row, _), cell in main.cells.items() if epoch_ms(cell.finished)]
+    by_task = grouped(networks, lambda network: network[1].dataset.task)
+    sentences = [sentence for task in sorted(by_task) for sentence in _recipes(task, by_task[task])]
+    if any(cell.records[0].dataset.task == "survival" for cell in main.cells.values()):
         sentences.append("The C-index is Harrell's, computed in each fold.")
     return sentences
 
@@ -205,7 +225,7 @@ def paragraph(comparison: Comparison, every_size: Comparison | None = None) -> s
     sentences = [f"We compared {extent} with MIL Bench, under its protocol {names}."]
     sentences += _tcga_sources(main.columns)
     sentences += [*_cohorts(main, every_size), *_externals(comparison), *cohorts.overlaps(comparison)]
-    sentences += _recipes(records)
+    sentences += _training(main)
     as_published = any(PROTOCOLS[record.protocol].as_published and record.dataset.classes for record in records)
     sentences.append(when(as_published, captions.AUC_FROM_LABELS))
     sentences.append(when(any("train_size" in row.overrides for row in every_size.rows), NESTING))
