@@ -17,6 +17,7 @@ from mil_bench.report.paper_table import score_table
 from mil_bench.report.render.tables import as_markdown, pieces
 from mil_bench.report.sections import comparison, methods
 from mil_bench.report.sections.answer import answer, differences
+from mil_bench.settings.recipe import SCHEDULES
 from report.reading import context
 from report.synthetic import SEVEN, ablation, cell, cells, failed, scored, seeds, with_outcomes
 
@@ -160,6 +161,22 @@ def test_the_methods_give_the_networks_recipe_and_survivals_loss():
     records = [replace(r, settings={**r.settings, "survival_loss": "cox"}) for r in with_outcomes(records, "survival")]
     text = methods.paragraph(Context.of(records, ["cindex"], None).main)
     assert f"For survival, networks used AdamW on Cox's loss, {recipe} The C-index is Harrell's" in text
+
+
+def test_the_methods_give_a_setting_that_a_flag_changed_once():
+    flags = {"epochs": 7, "batch_size": 3, "lr": 0.02}
+    text = methods.paragraph(context(cell(overrides=flags) + cell("dsmil", overrides=flags)).main)
+    assert [text.count(each) for each in ("7 epochs", "batches of 3 bags", "0.02")] == [1, 1, 1]
+    assert "networks used AdamW, a weight decay of 1e-05 and a cosine decay of the rate." in text
+
+
+def test_the_methods_have_words_for_every_schedule():
+    def paragraph(schedule):
+        return methods.paragraph(
+            context([replace(r, settings=r.settings | {"schedule": schedule}) for r in cell()]).main
+        )
+
+    assert len(set(map(paragraph, SCHEDULES))) == len(SCHEDULES)
 
 
 def test_the_methods_name_the_models_that_depart_from_the_usual_recipe():

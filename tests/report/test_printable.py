@@ -93,8 +93,7 @@ def test_a_table_and_its_methods_have_the_new_names_and_no_jargon(table):
     assert not [word for word in ("kidney", "breast", "other ", "TCGA", "shared-groups") if word in text]
     assert text.startswith("**Accuracy on BRCA, RCC, RCC on CPTAC.**") and "RCC on CPTAC" in grid(text)[0]
     paragraph = text.splitlines()[-1]
-    assert [paragraph.count(each) for each in ("BRCA", "35 groups", "2 epochs (a departure", "=")] == [1, 1, 1, 0]
-    assert paragraph.count("2 epochs") == 2  # as a departure, and in the recipe
+    assert [paragraph.count(each) for each in ("BRCA", "35 groups", "2 epochs", "=")] == [1, 1, 1, 0]
     assert "CPTAC shares 2 of its patients with RCC" in paragraph and "which tests 60 distinct bags" in paragraph
 
 

@@ -1,7 +1,7 @@
 """A paragraph for a paper's methods, and the references that it needs."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from mil_bench.report import captions, cohorts, designs
@@ -141,23 +141,25 @@ def _cohorts(main: Comparison, every_size: Comparison) -> list[str]:
     return sentences
 
 
-def _recipe(record: Record) -> tuple[str, ...]:
-    """A phrase for each part of a network's recipe, but for the rate, which is each model's own."""
+def _recipe(record: Record, stated: Container[str]) -> tuple[str, ...]:
+    """A phrase for each setting of a network, but for its rate and those that the paragraph has `stated` already."""
     settings = record.settings
     loss, warmup = _LOSSES.get(settings.get("survival_loss", "")), settings.get("warmup", 0)
-    return (
+    batches = when("batch_size" not in stated, f"batches of {count(settings['batch_size'], 'bag')}")
+    phrases = said(
         _OPTIMISERS[settings["optimizer"]] + when(loss, f" on {loss}"),
-        count(settings["epochs"], "epoch"),
+        when("epochs" not in stated, count(settings["epochs"], "epoch")),
         # A step of a transductive model may hold all bags, whatever the batch size.
-        "its own batching" if record.model.transductive else f"batches of {count(settings['batch_size'], 'bag')}",
-        f"a weight decay of {settings['weight_decay']:g}",
+        "its own batching" if record.model.transductive else batches,
+        when("weight_decay" not in stated, f"a weight decay of {settings['weight_decay']:g}"),
         _SCHEDULES[settings["schedule"]] + when(warmup, f" with a warm-up over {100 * warmup:g}% of the steps"),
     )
+    return tuple(phrases)
 
 
-def _recipes(task: str, networks: Sequence[tuple[str, Record]]) -> list[str]:
+def _recipes(task: str, networks: Sequence[tuple[str, Record]], stated: Container[str]) -> list[str]:
     """The commonest recipe of a task, and how the other rows depart from it. A record comes with its row's label."""
-    by_recipe = grouped(networks, lambda network: _recipe(network[1]))
+    by_recipe = grouped(networks, lambda network: _recipe(network[1], stated))
     usual, *others = sorted(by_recipe, key=lambda recipe: (-len(by_recipe[recipe]), recipe))
     sentences = [f"For {task}, networks used {with_and(usual)}."]
     cells = Counter(label for label, _ in networks)
@@ -167,15 +169,17 @@ def _recipes(task: str, networks: Sequence[tuple[str, Record]]) -> list[str]:
         sentences.append(f"{names} instead used {with_and(part for part in recipe if part not in usual)}.")
     rates = [record.settings["lr"] for _, record in networks]
     span = f"{min(rates):g}" + when(min(rates) < max(rates), f" to {max(rates):g}")
-    tuned = when(any(record.tuning for _, record in networks), " These are the settings before tuning.")
-    return [*sentences, f"The base learning rate was {span}.{tuned}"]
+    rate = when("lr" not in stated, f"The base learning rate was {span}.")
+    tuned = when(any(record.tuning for _, record in networks), "These are the settings before tuning.")
+    return said(*sentences, rate, tuned)
 
 
 def _training(main: Comparison) -> list[str]:
     """For each task, how the networks were trained."""
     networks = [(row.label, cell.finished[0]) for (row, _), cell in main.cells.items() if epoch_ms(cell.finished)]
     by_task = grouped(networks, lambda network: network[1].dataset.task)
-    sentences = [sentence for task in sorted(by_task) for sentence in _recipes(task, by_task[task])]
+    stated = designs.common_flags([cell.records[0] for cell in main.cells.values()])
+    sentences = [sentence for task in sorted(by_task) for sentence in _recipes(task, by_task[task], stated)]
     if any(cell.records[0].dataset.task == "survival" for cell in main.cells.values()):
         sentences.append("The C-index is Harrell's, computed in each fold.")
     return sentences
