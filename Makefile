@@ -8,6 +8,8 @@ STUDY = $(BENCH) --results results/study --reuse reference
 FOUR = news.aa news.cwx news.mf news.rsb
 MODELS = all
 SUBTYPES = tcga.lung tcga.kidney tcga.brca
+# The group `slides` without MambaMIL, which alone would take hours on the probes.
+PROBED = linear meanmil maxmil abmil clamsb clammb dsmil transmil dtfdmil acmil patchgcn gdfmil nnmil panther deepattnmisl
 
 .PHONY: bench test lint gpu study timing report
 
@@ -40,7 +42,7 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets core --models paper --protocol tuned
 	$(STUDY) --datasets $(SUBTYPES) tcga.tp53 --models slides
 	$(STUDY) --datasets tcga.os --models slides
-	$(STUDY) --datasets probes --models slides gdfmil-nogfep --protocol tuned --repeats 3
+	$(STUDY) --datasets probes --models $(PROBED) gdfmil-nogfep --protocol tuned --repeats 3
 	$(STUDY) --datasets tcga.type --models slides
 	$(STUDY) --datasets $(SUBTYPES) --models paper
 	$(STUDY) --datasets $(SUBTYPES) --models all
