@@ -153,7 +153,7 @@ def test_the_manual_shows_the_scores_on_the_subtypes(reports):
     manual = " ".join((ROOT / "docs/results.md").read_text().split())
     board = pd.read_csv(reports / "subtypes/fair/tables/leaderboard-auc.csv", index_col=0)
     scores, gap, margin = board["AUC"], board["Less ABMIL"], board["Less ABMIL margin"]
-    assert f"have {len(board)} models. {scores.idxmax()}," in manual
+    assert f"have all {len(board)} models. {scores.idxmax()}," in manual
     assert f"AUC, {scores.max():.3f}, against {scores['ABMIL']:.3f} for ABMIL and {scores['Linear']:.3f} for" in manual
     assert (gap - margin).max() < 0 and f"lead over ABMIL of more than {(gap + margin).max():.3f}" in manual
 
