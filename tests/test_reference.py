@@ -230,11 +230,11 @@ def test_a_stored_fold_that_is_not_found_again_fails_its_check(fault, records, d
 
 
 @pytest.mark.parametrize("command", [[], ["time"], ["time", "--bag-sizes", "10"]])
-@pytest.mark.parametrize("folder", ["./reference", "reference/first", "{here}/reference"])
+@pytest.mark.parametrize("folder", ["./reference", "Reference", "reference/first", "{here}/reference"])
 def test_no_run_makes_a_folder_that_would_hide_the_study(command, folder, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main([*command, "--models", "meanmil", "--results", folder.format(here=tmp_path)]) == 2
-    assert "use --reuse reference" in capsys.readouterr().err and not (tmp_path / "reference").exists()
+    assert "use --reuse reference" in capsys.readouterr().err and not list(tmp_path.glob("[Rr]eference"))
 
 
 def test_a_run_points_to_the_study_and_then_takes_it(data_dir, tmp_path, capsys, monkeypatch):

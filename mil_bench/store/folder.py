@@ -43,7 +43,8 @@ def results_folder(name: str | PathLike[str]) -> Path:
 
 
 def folder_to_write(name: str | PathLike[str]) -> Path:
-    if Path(name).resolve().is_relative_to(Path("reference").resolve()) and _means_the_study("reference"):
+    path, here = Path(name).resolve(), Path().resolve()
+    if any(folder.parent == here and _means_the_study(folder.name) for folder in [path, *path.parents]):
         raise InputError(
             "Results in a folder named reference would hide the study in the package. Give --results another name. "
             "To take the study's folds, use --reuse reference."
