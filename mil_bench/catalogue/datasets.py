@@ -117,3 +117,9 @@ def groups() -> dict[str, list[str]]:
         },
         "probes": [listing.name for listing in catalogue().values() if listing.domain == "probe"],
     }
+
+
+def seen_by_defaults() -> list[str]:
+    """The sets on which defaults are chosen, and those of the paper that had a say too. docs/protocols.md says how."""
+    of_paper = ["news.aa", "news.cwx", "news.mf", "news.rsb", "web4", "musk1", "elephant", "fox", "tiger"]
+    return [*groups()["dev"], *groups()["tcga.dev"], *of_paper]

@@ -189,6 +189,25 @@ def test_the_methods_name_the_models_that_depart_from_the_usual_recipe():
     assert "DSMIL (on some datasets) instead used a cosine decay of the rate with a warm-up over 5% of" in text
 
 
+def test_the_methods_never_give_all_networks_one_models_own_batching():
+    records = [replace(r, overrides={"batch_size": 4}) for r in cell("abmil") + cell("baggraph")]
+    records = [
+        replace(r, settings=r.settings | {"optimizer": "adam"}) if r.model.name == "baggraph" else r for r in records
+    ]
+    text = methods.paragraph(context(records).main)
+    assert "networks used AdamW, 30 epochs, a weight decay" in text
+    assert "BagGraph instead used Adam and its own batching." in text
+
+
+@pytest.mark.parametrize("protocol", ["fair", "tuned", "paper"])
+def test_the_methods_name_the_datasets_that_the_defaults_saw(protocol):
+    def paragraph(*datasets):
+        return methods.paragraph(context([r for name in datasets for r in cell(dataset=name, protocol=protocol)]).main)
+
+    assert ("default settings include web1 and fox, so" in paragraph("web1", "fox", "musk2")) == (protocol != "paper")
+    assert "default settings" not in paragraph("musk2", "own")
+
+
 def test_the_methods_give_the_protocol_grouping_budget_and_versions():
     records = [
         replace(r, settings={**r.settings, "trials": 4}, design={"grouped_by": "case_id"}, environment={"versions": v})

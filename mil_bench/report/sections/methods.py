@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from typing import Any
 
+from mil_bench.catalogue.datasets import seen_by_defaults
 from mil_bench.report import captions, cohorts, designs
 from mil_bench.report.bibliography import Bibliography, has_clinical_labels
 from mil_bench.report.cells import Cell, Column, Comparison
@@ -32,6 +33,7 @@ _SCHEDULES = {
     "constant": "a constant rate",
 }
 _LOSSES = {"cox": "Cox's loss", "hazards": "the likelihood of discrete hazards"}
+_OWN_BATCHING = "its own batching"
 _MOST_CLASSES = 10  # more are only counted
 
 
@@ -150,7 +152,7 @@ def _recipe(record: Record, stated: Container[str]) -> tuple[str, ...]:
         _OPTIMISERS[settings["optimizer"]] + when(loss, f" on {loss}"),
         when("epochs" not in stated, count(settings["epochs"], "epoch")),
         # A step of a transductive model may hold all bags, whatever the batch size.
-        "its own batching" if record.model.transductive else batches,
+        _OWN_BATCHING if record.model.transductive else batches,
         when("weight_decay" not in stated, f"a weight decay of {settings['weight_decay']:g}"),
         _SCHEDULES[settings["schedule"]] + when(warmup, f" with a warm-up over {100 * warmup:g}% of the steps"),
     )
@@ -160,7 +162,8 @@ def _recipe(record: Record, stated: Container[str]) -> tuple[str, ...]:
 def _recipes(task: str, networks: Sequence[tuple[str, Record]], stated: Container[str]) -> list[str]:
     """The commonest recipe of a task, and how the other rows depart from it. A record comes with its row's label."""
     by_recipe = grouped(networks, lambda network: _recipe(network[1], stated))
-    usual, *others = sorted(by_recipe, key=lambda recipe: (-len(by_recipe[recipe]), recipe))
+    # A recipe with its own batching is never the usual one, as the other rows would seem to share that.
+    usual, *others = sorted(by_recipe, key=lambda recipe: (_OWN_BATCHING in recipe, -len(by_recipe[recipe]), recipe))
     sentences = [f"For {task}, networks used {with_and(usual)}."]
     cells = Counter(label for label, _ in networks)
     for recipe in others:
@@ -200,6 +203,16 @@ def _tcga_sources(columns: Sequence[Column]) -> list[str]:
             f"A probe's bags are composed of regions of TCGA slides, as {features}, and no patient gives regions to "
             "two of its bags.",
         ),
+    )
+
+
+def _seen_by_defaults(columns: Sequence[Column]) -> str:
+    names = seen_by_defaults()
+    seen = [column.label for column in columns if column.domain != "own" and column.name in names]
+    return when(
+        seen,
+        f"The data used to develop MIL Bench's default settings include {with_and(seen)}, "
+        "so those settings may favour some models there.",
     )
 
 
@@ -256,9 +269,11 @@ def paragraph(comparison: Comparison, every_size: Comparison | None = None) -> s
             sentences.append(when(known, f"The bags of {listed(others)} were not grouped."))
     if not any(protocol.tunes for protocol in protocols):
         sentences.append(
-            "We tuned no setting on these datasets; a method that searches as part of its own fitting did so inside "
+            "The protocol tunes no setting; a method that searches as part of its own fitting did so inside "
             "the training fold."
         )
+    if not all(protocol.as_published for protocol in protocols):
+        sentences.append(_seen_by_defaults(main.columns))
     versions = grouped(
         sorted({item for record in records for item in record.environment.get("versions", {}).items()}),
         lambda item: item[0].replace("mil_bench", "MIL Bench"),
