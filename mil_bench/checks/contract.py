@@ -127,6 +127,8 @@ class Checker:
         width = self.task.fit(dataset, np.arange(6), **self.task_settings).width
         if output.logits.shape not in ((4, width), (4, max(width, 2))):
             raise Fault(f"4 bags and {width} classes or outputs gave logits of shape {tuple(output.logits.shape)}.")
+        if width > 1 and (output.logits >= 0).all() and torch.allclose(output.logits.sum(1), torch.ones(4)):
+            raise Fault("forward returned probabilities. Leave out the last softmax, as the loss applies its own.")
         if output.instance_scores is not None and output.instance_scores.shape != (32,):
             raise Fault(f"32 instances gave instance scores of shape {tuple(output.instance_scores.shape)}.")
 

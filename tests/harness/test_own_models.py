@@ -283,6 +283,11 @@ class DividesByLength(Plain):
         return super().forward(bag / bag.norm(dim=1, keepdim=True))
 
 
+class GivesProbabilities(Plain):
+    def forward(self, bag):
+        return super().forward(bag).softmax(-1)
+
+
 class WrongShape(Plain):
     def forward(self, bag):
         return self.net(bag)
@@ -303,6 +308,7 @@ class WrongShape(Plain):
         (LossInVain, "trains and returns logits", "'aux_loss' looks like a loss"),
         (LossFirst, "trains and returns logits", "return its logits first"),
         (WrongShape, "trains and returns logits", "not 2 logits"),
+        (GivesProbabilities, "trains and returns logits", "returned probabilities"),
     ],
 )
 def test_the_checker_finds_each_fault_and_no_other(model, check, words):
