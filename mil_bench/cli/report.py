@@ -1,6 +1,7 @@
 """Write tables, statistics, figures and a page from stored results."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,10 +36,23 @@ def add_arguments(parser: arguments.Parser) -> None:
     add("--timings", metavar="DIR", help="take time costs from these results (default: those of `time` in --results)")
 
 
+def _warn_if_edited(name: str, records: list["Record"]) -> None:
+    """For a model of --plugin whose last run had other code than the file has now."""
+    from mil_bench.registry import find
+
+    own = [record for record in records if record.model.name == name]
+    last = max(own, key=lambda record: (record.asked, record.finished), default=None)
+    if last and last.model.revision != find(name).stored_revision:
+        print(
+            f"The stored scores of {name} come from another version of its code. Run it again for this one's.",
+            file=sys.stderr,
+        )
+
+
 def stored(args: argparse.Namespace) -> list["Record"]:
     from mil_bench.store.folder import load_results, load_timings
 
-    arguments.load_plugins(arguments.settings_of(args))
+    own = arguments.load_plugins(arguments.settings_of(args))
     folders = args.results or ["results/local"]
     records = [record for record in load_results(folders) if args.protocol in (None, record.protocol)]
     if not records and not args.protocol and load_timings(folders):
@@ -53,6 +67,8 @@ def stored(args: argparse.Namespace) -> list["Record"]:
             f"There are no results{under} in {', '.join(folders)}. "
             f"Make some with: python bench.py --datasets digits --models all{flag}"
         )
+    for name in own:
+        _warn_if_edited(name, records)
     return records
 
 

@@ -12,6 +12,7 @@ import pytest
 import mil_bench
 from harness.support import ROOT, toy_dataset
 from mil_bench import InputError, registry
+from mil_bench.cli import main
 from mil_bench.runner.shipping import received, ship
 
 MODEL = """
@@ -109,6 +110,16 @@ def test_a_report_shows_the_version_last_asked_for():
         records = mil_bench.run(toy_dataset(8), "net", plugin=plugin, folds=2, epochs=1, reports=None)
         assert set(mil_bench.scores().key) == {records[0].key}
     assert len(mil_bench.load_results()) == 4
+
+
+def test_a_table_says_when_its_scores_are_not_those_of_the_plugin(capsys):
+    plugin = write("m.py", model())
+    for ran, now in [(1, 1), (1, 2), (2, 1), (1, 1)]:
+        write("helper.py", f"LOGIT = {ran}")
+        mil_bench.run(toy_dataset(8), "net", plugin=plugin, folds=2, epochs=1, reports=None)
+        write("helper.py", f"LOGIT = {now}")
+        assert main(["table", "--plugin", str(plugin)]) == 0
+        assert ("net come from another version" in capsys.readouterr().err) == (ran != now)
 
 
 @pytest.mark.parametrize("packed", [False, True])
