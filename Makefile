@@ -8,8 +8,8 @@ STUDY = $(BENCH) --results results/study --reuse reference
 FOUR = news.aa news.cwx news.mf news.rsb
 MODELS = all
 SUBTYPES = tcga.lung tcga.kidney tcga.brca
-# The group `slides` without its two dearest, MambaMIL and TransMIL, which take hours on each probe.
-PROBED = linear meanmil maxmil abmil clamsb clammb dsmil dtfdmil acmil patchgcn gdfmil nnmil panther deepattnmisl
+# The group `slides` without MambaMIL, which alone would take hours on the probes.
+PROBED = linear meanmil maxmil abmil clamsb clammb dsmil transmil dtfdmil acmil patchgcn gdfmil nnmil panther deepattnmisl
 
 .PHONY: bench test lint gpu study timing report
 
@@ -43,7 +43,6 @@ study: $(VENV)/.installed
 	$(STUDY) --datasets $(SUBTYPES) tcga.tp53 --models slides
 	$(STUDY) --datasets tcga.os --models slides
 	$(STUDY) --datasets probes --models $(PROBED) gdfmil-nogfep --protocol tuned --repeats 3
-	$(STUDY) --datasets probe.needle1 probe.needle4 probe.share probe.both probe.near --models transmil --protocol tuned --repeats 3
 	$(STUDY) --datasets tcga.type --models slides
 	$(STUDY) --datasets $(SUBTYPES) --models paper
 	$(STUDY) --datasets $(SUBTYPES) --models all
